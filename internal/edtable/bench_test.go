@@ -1,0 +1,135 @@
+package edtable
+
+import (
+	"crypto/ed25519"
+	"encoding/binary"
+	"fmt"
+	"testing"
+	"time"
+)
+
+// signed is one input to Verify.
+type signed struct {
+	pub      ed25519.PublicKey
+	msg, sig []byte
+}
+
+func testKey(n int) ed25519.PrivateKey {
+	seed := make([]byte, ed25519.SeedSize)
+	binary.LittleEndian.PutUint64(seed, uint64(n))
+	return ed25519.NewKeyFromSeed(seed)
+}
+
+// sign signs the nth message, which is as long as a typical signature base.
+func sign(key ed25519.PrivateKey, n int) signed {
+	msg := make([]byte, 330)
+	binary.LittleEndian.PutUint64(msg, uint64(n))
+	return signed{ed25519.PublicKey(key[ed25519.SeedSize:]), msg, ed25519.Sign(key, msg)}
+}
+
+// forged keeps the signature well formed, so that no early check rejects it.
+func (s signed) forged() signed {
+	return signed{s.pub, append([]byte{'!'}, s.msg...), s.sig}
+}
+
+// traffic returns distinct signatures from keys that take turns. There are
+// enough to reach every entry of a table, so that cache misses count.
+func traffic(keys int) []signed {
+	all := make([]signed, max(keys, 8000))
+	for i := range all {
+		all[i] = sign(testKey(i%keys), i)
+	}
+	return all
+}
+
+// warm returns a cache that has verified so many signatures from inputs.
+func warm(inputs []signed, signatures int) *Cache {
+	c := new(Cache)
+	for i := range signatures {
+		in := inputs[i%len(inputs)]
+		c.Verify(in.pub, in.msg, in.sig)
+	}
+	return c
+}
+
+// benchmarkVerify reports the time as a fraction of ed25519.Verify's too. The
+// two alternate, so that a busy machine slows both alike.
+func benchmarkVerify(b *testing.B, f func(ed25519.PublicKey, []byte, []byte) bool, inputs []signed, want bool) {
+	b.ReportAllocs()
+	const stdEvery, stdBatch = 512, 32
+	var std time.Duration
+	stdRuns := 0
+	for i := 0; b.Loop(); i++ {
+		if i%stdEvery == 0 {
+			b.StopTimer()
+			start := time.Now()
+			for range stdBatch {
+				in := inputs[stdRuns%len(inputs)]
+				ed25519.Verify(in.pub, in.msg, in.sig)
+				stdRuns++
+			}
+			std += time.Since(start)
+			b.StartTimer()
+		}
+		if in := inputs[i%len(inputs)]; f(in.pub, in.msg, in.sig) != want {
+			b.Fatalf("signature %d: want %v", i, want)
+		}
+	}
+	b.ReportMetric(b.Elapsed().Seconds()/float64(b.N)/(std.Seconds()/float64(stdRuns)), "x-std")
+}
+
+func BenchmarkVerify(b *testing.B) {
+	b.Run("std", func(b *testing.B) {
+		benchmarkVerify(b, ed25519.Verify, traffic(1), true)
+	})
+	b.Run("hot", func(b *testing.B) {
+		inputs := traffic(1)
+		benchmarkVerify(b, warm(inputs, widePrice).Verify, inputs, true)
+	})
+	b.Run("forged", func(b *testing.B) {
+		inputs := traffic(1)
+		c := warm(inputs, widePrice)
+		for i := range inputs {
+			inputs[i] = inputs[i].forged()
+		}
+		benchmarkVerify(b, c.Verify, inputs, false)
+	})
+	b.Run("cold", func(b *testing.B) {
+		benchmarkVerify(b, new(Cache).Verify, traffic(2*maxAccounts), true)
+	})
+	// The worst traffic: every key leaves as soon as its table is built.
+	b.Run("wasted-tables", func(b *testing.B) {
+		baseTable()
+		c := new(Cache)
+		benchmarkVerify(b, func(pub ed25519.PublicKey, msg, sig []byte) bool {
+			if c.Bytes() > 0 {
+				c = new(Cache)
+			}
+			return c.Verify(pub, msg, sig)
+		}, traffic(1), true)
+	})
+	b.Run("1000-keys", func(b *testing.B) {
+		inputs := traffic(1000)
+		benchmarkVerify(b, warm(inputs, 1000*compactPrice).Verify, inputs, true)
+	})
+}
+
+func BenchmarkBuild(b *testing.B) {
+	pub := sign(testKey(0), 0).pub
+	for _, s := range shapes {
+		b.Run(s.name(), func(b *testing.B) {
+			b.ReportAllocs()
+			for b.Loop() {
+				newKeyTable(pub, s)
+			}
+		})
+	}
+}
+
+var (
+	shapes       = []shape{compactShape, wideShape, baseShape}
+	widePrice    = int(tiers[0].price)
+	compactPrice = int(tiers[1].price)
+)
+
+func (s shape) name() string { return fmt.Sprintf("width=%d,passes=%d", s.width, s.passes) }

@@ -1,0 +1,50 @@
+package edtable
+
+import (
+	"crypto/ed25519"
+	"crypto/fips140"
+	"sync/atomic"
+	"time"
+)
+
+// A Cache verifies signatures and keeps tables, 32 MiB at most, for the keys
+// that keep verifying. The zero value is ready, and is safe for concurrent use.
+// It starts no goroutines. A process should have only one.
+type Cache struct {
+	ledger       ledger
+	hasBaseTable atomic.Bool
+}
+
+// Verify reports whether sig is pub's signature of msg, exactly as
+// [ed25519.Verify] does. Like that function, it panics unless pub is 32 bytes.
+func (c *Cache) Verify(pub ed25519.PublicKey, msg, sig []byte) bool {
+	if fips140.Enabled() || len(pub) != ed25519.PublicKeySize {
+		return ed25519.Verify(pub, msg, sig)
+	}
+	var valid bool
+	if t := c.ledger.table(keyID(pub)); t != nil {
+		valid = verify(t, pub, msg, sig)
+	} else {
+		valid = ed25519.Verify(pub, msg, sig)
+	}
+	// Nothing above changes the cache, so a forgery leaves no trace in it.
+	if !valid {
+		return false
+	}
+	if s := c.ledger.credit(keyID(pub), time.Now()); s != nil {
+		// Other requests carry on as before until both tables are ready.
+		baseTable()
+		c.hasBaseTable.Store(true)
+		s.table.Store(newKeyTable(pub, s.shape))
+	}
+	return true
+}
+
+// Bytes returns the size of the tables now held, the base point's included.
+func (c *Cache) Bytes() int {
+	n := c.ledger.bytes()
+	if c.hasBaseTable.Load() {
+		n += baseShape.bytes()
+	}
+	return n
+}
