@@ -2,35 +2,9 @@ package edtable
 
 import (
 	"crypto/ed25519"
-	"encoding/binary"
-	"fmt"
 	"testing"
 	"time"
 )
-
-// signed is one input to Verify.
-type signed struct {
-	pub      ed25519.PublicKey
-	msg, sig []byte
-}
-
-func testKey(n int) ed25519.PrivateKey {
-	seed := make([]byte, ed25519.SeedSize)
-	binary.LittleEndian.PutUint64(seed, uint64(n))
-	return ed25519.NewKeyFromSeed(seed)
-}
-
-// sign signs the nth message, which is as long as a typical signature base.
-func sign(key ed25519.PrivateKey, n int) signed {
-	msg := make([]byte, 330)
-	binary.LittleEndian.PutUint64(msg, uint64(n))
-	return signed{ed25519.PublicKey(key[ed25519.SeedSize:]), msg, ed25519.Sign(key, msg)}
-}
-
-// forged keeps the signature well formed, so that no early check rejects it.
-func (s signed) forged() signed {
-	return signed{s.pub, append([]byte{'!'}, s.msg...), s.sig}
-}
 
 // traffic returns distinct signatures from keys that take turns. There are
 // enough to reach every entry of a table, so that cache misses count.
@@ -125,11 +99,3 @@ func BenchmarkBuild(b *testing.B) {
 		})
 	}
 }
-
-var (
-	shapes       = []shape{compactShape, wideShape, baseShape}
-	widePrice    = int(tiers[0].price)
-	compactPrice = int(tiers[1].price)
-)
-
-func (s shape) name() string { return fmt.Sprintf("width=%d,passes=%d", s.width, s.passes) }

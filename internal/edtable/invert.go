@@ -1,7 +1,131 @@
 package edtable
 
-import "filippo.io/edwards25519/field"
+import (
+	"encoding/binary"
+	"math/bits"
 
+	"filippo.io/edwards25519/field"
+)
+
+// invert returns 1/z, or zero if z is zero. The answer is checked, so a verdict
+// does not depend on the rest of this file being right.
 func invert(z *field.Element) field.Element {
-	return *new(field.Element).Invert(z)
+	inverse := gcdInverse(z)
+	var product, one field.Element
+	if product.Multiply(&inverse, z).Equal(one.One()) == 0 {
+		inverse.Invert(z)
+	}
+	return inverse
+}
+
+const (
+	limbBits = 62
+	limbMask = 1<<limbBits - 1
+)
+
+// An integer is five limbs of limbBits bits, least significant first. Only the
+// last has a sign.
+type integer [5]int64
+
+// prime is p = 2²⁵⁵ - 19.
+var prime = integer{limbMask - 18, limbMask, limbMask, limbMask, 127}
+
+// gcdInverse is the variable-time form of Bernstein and Yang, "Fast
+// constant-time gcd computation and modular inversion". It takes little over half
+// as long as [field.Element.Invert], which would be a quarter of the work in verify.
+func gcdInverse(z *field.Element) field.Element {
+	// Throughout, f = dz and g = ez modulo p. When g reaches zero, f is ±1.
+	f, g := prime, toInteger(z)
+	d, e := integer{}, integer{1}
+	delta := 1
+	// Theorem 11.2 of the paper: 255-bit inputs need at most 738 steps.
+	for steps := 0; steps < 738 && g != (integer{}); steps += limbBits {
+		var u, v, q, r int64
+		delta, u, v, q, r = divsteps(delta, f[0], g[0])
+		f, g = combine(u, &f, v, &g), combine(q, &f, r, &g)
+		d, e = combine(u, &d, v, &e), combine(q, &d, r, &e)
+	}
+	inverse := d.toElement()
+	if f[4] < 0 {
+		inverse.Negate(&inverse)
+	}
+	return inverse
+}
+
+// divsteps runs limbBits division steps, which depend only on the lowest limbs.
+// They take (f, g) to (uf + vg, qf + rg) / 2⁶².
+func divsteps(delta int, f, g int64) (newDelta int, u, v, q, r int64) {
+	u, r = 1, 1
+	for left := limbBits; ; {
+		zeros := bits.TrailingZeros64(uint64(g)|1<<(left&63)) & 63
+		g, u, v = g>>zeros, u<<zeros, v<<zeros
+		delta, left = delta+zeros, left-zeros
+		if left == 0 {
+			return delta, u, v, q, r
+		}
+		if delta > 0 {
+			delta, f, g = -delta, g, -f
+			u, v, q, r = q, r, -u, -v
+		}
+		// Clear as many low bits of g as there are steps before the next swap can
+		// come. For odd f, f(f²-2) is -1/f modulo 2⁶.
+		w := g * f * (f*f - 2) & (1<<(min(1-delta, left, 6)&63) - 1)
+		g, q, r = g+w*f, q+w*u, r+w*v
+	}
+}
+
+// combine returns (ua + vb + mp) / 2⁶², for the m in [0, 2⁶²) that makes the
+// division exact. For f and g that is zero; d and e grow by at most p.
+func combine(u int64, a *integer, v int64, b *integer) (out integer) {
+	const inverseOf19 = 0x06bca1af286bca1b // modulo 2⁶²
+	m := (u*a[0] + v*b[0]) * inverseOf19 & limbMask
+	sum := int128{}.addProduct(u, a[0]).addProduct(v, b[0]).addProduct(m, -19).shift()
+	for i := 1; i < 4; i++ {
+		sum = sum.addProduct(u, a[i]).addProduct(v, b[i])
+		out[i-1], sum = int64(sum.lo&limbMask), sum.shift()
+	}
+	sum = sum.addProduct(u, a[4]).addProduct(v, b[4]).addProduct(m, 1<<(255-4*limbBits))
+	out[3], out[4] = int64(sum.lo&limbMask), int64(sum.shift().lo)
+	return out
+}
+
+// An int128 is a signed integer in two's complement.
+type int128 struct{ hi, lo uint64 }
+
+func (s int128) addProduct(a, b int64) int128 {
+	hi, lo := bits.Mul64(uint64(a), uint64(b))
+	lo, carry := bits.Add64(s.lo, lo, 0)
+	return int128{s.hi + hi + carry - uint64(a>>63&b+b>>63&a), lo}
+}
+
+// shift drops the lowest limb.
+func (s int128) shift() int128 {
+	return int128{uint64(int64(s.hi) >> limbBits), s.hi<<(64-limbBits) | s.lo>>limbBits}
+}
+
+func toInteger(z *field.Element) (n integer) {
+	b := z.Bytes()
+	var spill uint64
+	for i := range 4 {
+		word := binary.LittleEndian.Uint64(b[8*i:])
+		n[i] = int64((word<<(2*i) | spill) & limbMask)
+		spill = word >> (limbBits - 2*i)
+	}
+	n[4] = int64(spill)
+	return n
+}
+
+// toElement reduces n modulo p by Horner's rule.
+func (n *integer) toElement() (z field.Element) {
+	var limb field.Element
+	var b [32]byte
+	for i := 4; i >= 0; i-- {
+		binary.LittleEndian.PutUint64(b[:], uint64(max(n[i], -n[i])))
+		_, _ = limb.SetBytes(b[:]) // fails only on a wrong length
+		if n[i] < 0 {
+			limb.Negate(&limb)
+		}
+		z.Mult32(&z, 1<<(limbBits/2)).Mult32(&z, 1<<(limbBits/2)).Add(&z, &limb)
+	}
+	return z
 }

@@ -13,9 +13,9 @@ import (
 type tier struct {
 	shape shape
 	seats int
-	// price is how many valid signatures buy one try for a seat. It is over ten
-	// times the cost of building the table, counted in standard verifications,
-	// so no pattern of traffic can make building add a tenth to the work.
+	// price is how many valid signatures buy one try for a seat. It is about twenty
+	// times the cost of the table or more, counted in standard verifications, so
+	// no pattern of traffic makes the two tiers add a tenth to the work.
 	price uint64
 }
 

@@ -1,0 +1,174 @@
+package edtable
+
+import (
+	"crypto/fips140"
+	"os"
+	"os/exec"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+// repeat verifies one input n times, and checks each verdict.
+func repeat(t *testing.T, c *Cache, in signed, n int, want bool) {
+	t.Helper()
+	for range n {
+		if c.Verify(in.pub, in.msg, in.sig) != want {
+			t.Errorf("Verify = %v, want %v", !want, want)
+			return
+		}
+	}
+}
+
+func expectTables(t *testing.T, c *Cache, held ...shape) {
+	t.Helper()
+	want := 0
+	for _, s := range held {
+		want += s.bytes()
+	}
+	if got := c.Bytes(); got != want {
+		t.Errorf("Bytes = %d, want %d for %v", got, want, held)
+	}
+}
+
+func needTables(t *testing.T) {
+	if fips140.Enabled() {
+		t.Skip("FIPS mode has no tables")
+	}
+}
+
+func TestBusyKeyEarnsTables(t *testing.T) {
+	needTables(t)
+	var c Cache
+	in := sign(testKey(0), 0)
+	for _, step := range []struct {
+		signatures int
+		held       []shape
+	}{
+		{compactPrice - 1, nil},
+		{1, []shape{baseShape, compactShape}},
+		{widePrice - compactPrice - 1, []shape{baseShape, compactShape}},
+		{1, []shape{baseShape, compactShape, wideShape}},
+	} {
+		repeat(t, &c, in, step.signatures, true)
+		repeat(t, &c, in.forged(), 1, false)
+		expectTables(t, &c, step.held...)
+	}
+}
+
+// Both paths give the same verdicts, so only a wrong table shows which one ran.
+func TestHotKeyUsesItsTable(t *testing.T) {
+	needTables(t)
+	in, other := sign(testKey(0), 0), sign(testKey(1), 0)
+	c := warm([]signed{in}, compactPrice)
+	c.ledger.accounts[keyID(in.pub)].seats[compact].table.Store(newKeyTable(other.pub, compactShape))
+	repeat(t, c, in, 1, false)
+}
+
+func TestForgeriesLeaveNoTrace(t *testing.T) {
+	needTables(t)
+	synctest.Test(t, func(t *testing.T) {
+		var c Cache
+		hot, other := sign(testKey(0), 0), sign(testKey(1), 0)
+		repeat(t, &c, hot.forged(), 2*compactPrice, false)
+		expectTables(t, &c)
+		if n := len(c.ledger.accounts); n != 0 {
+			t.Errorf("forgeries opened %d accounts", n)
+		}
+
+		repeat(t, &c, hot, compactPrice, true)
+		for range 10 {
+			time.Sleep(halfLife) // on the bubble's clock
+			repeat(t, &c, hot.forged(), compactPrice, false)
+			repeat(t, &c, other.forged(), compactPrice, false)
+		}
+		expectTables(t, &c, baseShape, compactShape)
+
+		// The next valid signature finds that the hot key has been idle all along.
+		repeat(t, &c, other, 1, true)
+		expectTables(t, &c, baseShape)
+	})
+}
+
+func TestSteadyKeyKeepsItsTable(t *testing.T) {
+	needTables(t)
+	synctest.Test(t, func(t *testing.T) {
+		in := sign(testKey(0), 0)
+		c := warm([]signed{in}, compactPrice)
+		before := c.ledger.table(keyID(in.pub))
+		for range 100 {
+			time.Sleep(halfLife / 2)
+			repeat(t, c, in, 1, true)
+		}
+		if before == nil || c.ledger.table(keyID(in.pub)) != before {
+			t.Error("the table was dropped or rebuilt")
+		}
+	})
+}
+
+func TestFullCacheFitsTheBudget(t *testing.T) {
+	// Growing a slice reveals what the allocator rounds its size up to.
+	allocated := func(s shape) int { return cap(slices.Grow([]byte(nil), s.bytes())) }
+	total := allocated(baseShape)
+	for _, tier := range tiers {
+		total += tier.seats * allocated(tier.shape)
+	}
+	if total > 32<<20 {
+		t.Errorf("a full cache takes %d bytes, over 32 MiB", total)
+	}
+}
+
+func TestHotKeyDoesNotAllocate(t *testing.T) {
+	needTables(t)
+	in := sign(testKey(0), 0)
+	for _, signatures := range []int{compactPrice, widePrice} {
+		c := warm([]signed{in}, signatures)
+		allocs := testing.AllocsPerRun(20, func() {
+			// These copies would be allocated if Verify let its arguments escape.
+			pub, msg, sig := [32]byte(in.pub), [330]byte(in.msg), [64]byte(in.sig)
+			c.Verify(pub[:], msg[:], sig[:])
+		})
+		if allocs != 0 {
+			t.Errorf("after %d signatures: %v allocations, want none", signatures, allocs)
+		}
+	}
+}
+
+func TestConcurrentUse(t *testing.T) {
+	needTables(t)
+	const workers = 8
+	var c Cache
+	var wg sync.WaitGroup
+	for w := range workers {
+		wg.Go(func() {
+			shared, own := sign(testKey(0), w), sign(testKey(1+w), 0)
+			for range widePrice / workers {
+				repeat(t, &c, shared, 1, true)
+				repeat(t, &c, shared.forged(), 1, false)
+				repeat(t, &c, own, 1, true)
+				c.Bytes()
+			}
+		})
+	}
+	wg.Wait()
+	expectTables(t, &c, append(slices.Repeat([]shape{compactShape}, workers+1), baseShape, wideShape)...)
+}
+
+func TestFIPSModeBuildsNoTables(t *testing.T) {
+	if !fips140.Enabled() {
+		// The mode is fixed when a process starts.
+		cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
+		cmd.Env = append(os.Environ(), "GODEBUG=fips140=on")
+		if out, err := cmd.CombinedOutput(); err != nil {
+			t.Fatalf("%v\n%s", err, out)
+		}
+		return
+	}
+	var c Cache
+	in := sign(testKey(0), 0)
+	repeat(t, &c, in, 2*compactPrice, true)
+	repeat(t, &c, in.forged(), 1, false)
+	expectTables(t, &c)
+}
