@@ -1,6 +1,7 @@
 package edtable
 
 import (
+	"bytes"
 	"crypto/fips140"
 	"os"
 	"os/exec"
@@ -161,7 +162,11 @@ func TestFIPSModeBuildsNoTables(t *testing.T) {
 		// The mode is fixed when a process starts.
 		cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
 		cmd.Env = append(os.Environ(), "GODEBUG=fips140=on")
-		if out, err := cmd.CombinedOutput(); err != nil {
+		out, err := cmd.CombinedOutput()
+		if bytes.Contains(out, []byte("FIPS 140-3 mode is incompatible")) {
+			t.Skip("this build has no FIPS mode")
+		}
+		if err != nil {
 			t.Fatalf("%v\n%s", err, out)
 		}
 		return

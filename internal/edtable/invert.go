@@ -31,7 +31,7 @@ type integer [5]int64
 var prime = integer{limbMask - 18, limbMask, limbMask, limbMask, 127}
 
 // gcdInverse is the variable-time form of Bernstein and Yang, "Fast
-// constant-time gcd computation and modular inversion". It takes little over half
+// constant-time gcd computation and modular inversion". It takes about 60%
 // as long as [field.Element.Invert], which would be a quarter of the work in verify.
 func gcdInverse(z *field.Element) field.Element {
 	// Throughout, f = dz and g = ez modulo p. When g reaches zero, f is ±1.
