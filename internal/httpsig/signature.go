@@ -1,0 +1,201 @@
+// Package httpsig implements HTTP Message Signatures (RFC 9421) without any policy.
+//
+// To verify, [Parse] the fields, rebuild the base with [Signature.AppendBase] and give it to
+// [Algorithm.Verify]. To sign, call [New] and [Signature.Sign], which builds the base the same way.
+package httpsig
+
+import (
+	"crypto"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/dunglas/httpsfv"
+)
+
+// MaxComponents is the most components that one signature may cover.
+const MaxComponents = 64
+
+// Errors from this package that wrap neither of these mean that the input is malformed.
+var (
+	// ErrUnsupported marks a component that this package cannot derive.
+	ErrUnsupported = errors.New("not supported")
+	// ErrAbsent marks a covered component that the message does not have.
+	ErrAbsent = errors.New("covered but not in the message")
+)
+
+// Params are the signature parameters of section 2.3. An absent one has its zero value.
+type Params struct {
+	Created, Expires  int64
+	KeyID, Nonce, Tag string
+	Alg               Algorithm
+}
+
+// Signature is one labelled signature. It is safe for concurrent use.
+type Signature struct {
+	Label      string
+	Components []Component
+	Params
+	Value []byte
+	// Err is why this signature cannot be checked. It does not affect the message's others.
+	Err error
+
+	input httpsfv.InnerList
+}
+
+// Parse returns the first limit signatures that carry tag, given the lines of the Signature-Input
+// and Signature fields. It fails only if Signature-Input as a whole does not parse.
+func Parse(inputLines, signatureLines []string, tag string, limit int) ([]Signature, error) {
+	inputs, err := httpsfv.UnmarshalDictionary(inputLines)
+	if err != nil {
+		return nil, fmt.Errorf("field Signature-Input is not a dictionary: %w", err)
+	}
+	values, valuesErr := httpsfv.UnmarshalDictionary(signatureLines)
+
+	var signatures []Signature
+	for _, label := range inputs.Names() {
+		member, _ := inputs.Get(label)
+		input, ok := member.(httpsfv.InnerList)
+		if !ok {
+			signatures = append(signatures, Signature{Label: label, Err: errors.New("the Signature-Input member is not a list of components")})
+		} else if found, _ := input.Params.Get("tag"); found == tag {
+			s := Signature{Label: label, input: input}
+			if valuesErr != nil {
+				s.Err = fmt.Errorf("field Signature is not a dictionary: %w", valuesErr)
+			} else {
+				s.Err = errors.Join(s.readParams(), s.readComponents(), s.readValue(values))
+			}
+			signatures = append(signatures, s)
+		}
+		if len(signatures) == limit {
+			break
+		}
+	}
+	return signatures, nil
+}
+
+func (s *Signature) readParams() error {
+	p := s.input.Params
+	return errors.Join(
+		readParam(p, "created", &s.Created), readParam(p, "expires", &s.Expires),
+		readParam(p, "keyid", &s.KeyID), readParam(p, "alg", (*string)(&s.Alg)),
+		readParam(p, "nonce", &s.Nonce), readParam(p, "tag", &s.Tag),
+	)
+}
+
+// readParam stores the named parameter, if it is there, in into.
+func readParam[T int64 | string | bool](params *httpsfv.Params, name string, into *T) error {
+	value, ok := params.Get(name)
+	if !ok {
+		return nil
+	}
+	if *into, ok = value.(T); !ok {
+		var want T
+		return fmt.Errorf("parameter %s must be of type %T", name, want)
+	}
+	return nil
+}
+
+func (s *Signature) readComponents() error {
+	if n := len(s.input.Items); n > MaxComponents {
+		return fmt.Errorf("the signature covers %d components; the limit is %d", n, MaxComponents)
+	}
+	s.Components = make([]Component, 0, len(s.input.Items))
+	for _, item := range s.input.Items {
+		c, err := newComponent(item)
+		if err != nil {
+			return err
+		}
+		if slices.ContainsFunc(s.Components, c.Equal) {
+			return fmt.Errorf("component %s is covered twice", c)
+		}
+		s.Components = append(s.Components, c)
+	}
+	return nil
+}
+
+func (s *Signature) readValue(values *httpsfv.Dictionary) error {
+	member, _ := values.Get(s.Label)
+	item, _ := member.(httpsfv.Item)
+	var ok bool
+	if s.Value, ok = item.Value.([]byte); !ok {
+		return fmt.Errorf("field Signature has no byte sequence labelled %s", s.Label)
+	}
+	return nil
+}
+
+// New returns a signature that is yet to be made with [Signature.Sign].
+func New(label string, components []Component, p Params) (*Signature, error) {
+	input := httpsfv.InnerList{Items: items(components), Params: httpsfv.NewParams()}
+	addParam(input.Params, "created", p.Created)
+	addParam(input.Params, "keyid", p.KeyID)
+	addParam(input.Params, "alg", string(p.Alg))
+	addParam(input.Params, "expires", p.Expires)
+	addParam(input.Params, "nonce", p.Nonce)
+	addParam(input.Params, "tag", p.Tag)
+	s := &Signature{Label: label, Params: p, input: input}
+	return s, s.readComponents()
+}
+
+func addParam[T int64 | string](params *httpsfv.Params, name string, value T) {
+	var absent T
+	if value != absent {
+		params.Add(name, value)
+	}
+}
+
+// Sign signs m, and returns the signature as members of the Signature-Input and Signature fields.
+func (s *Signature) Sign(key crypto.Signer, algorithm Algorithm, m *Message) (input, signature string, err error) {
+	base, err := s.AppendBase(make([]byte, 0, 512), m)
+	if err != nil {
+		return "", "", err
+	}
+	if s.Value, err = algorithm.Sign(key, base); err != nil {
+		return "", "", err
+	}
+	input, inputErr := marshalMember(s.Label, s.input)
+	signature, err = marshalMember(s.Label, httpsfv.NewItem(s.Value))
+	return input, signature, errors.Join(inputErr, err)
+}
+
+// Accept returns an Accept-Signature value (section 5.1) that asks for a signature with created
+// and expires. The nonce may be empty.
+func Accept(label string, components []Component, tag, nonce string) (string, error) {
+	params := httpsfv.NewParams()
+	params.Add("created", true)
+	params.Add("expires", true)
+	addParam(params, "nonce", nonce)
+	addParam(params, "tag", tag)
+	return marshalMember(label, httpsfv.InnerList{Items: items(components), Params: params})
+}
+
+func marshalMember(label string, member httpsfv.Member) (string, error) {
+	dictionary := httpsfv.NewDictionary()
+	dictionary.Add(label, member)
+	return httpsfv.Marshal(dictionary)
+}
+
+// Covers reports whether the signature protects all of want. A whole field protects its members,
+// and @target-uri protects the parts of the URI.
+func (s *Signature) Covers(want Component) bool {
+	for i := range s.Components {
+		c := &s.Components[i]
+		if c.Req != want.Req {
+			continue
+		}
+		if c.Name == want.Name && (c.Member == "" || c.Member == want.Member) {
+			return true
+		}
+		if slices.Contains(contains[c.Name], want.Name) {
+			return true
+		}
+	}
+	return false
+}
+
+// contains lists the derived components whose value is part of another's.
+var contains = map[string][]string{
+	"@target-uri":     {"@scheme", "@authority", "@path", "@query", "@query-param"},
+	"@request-target": {"@path", "@query", "@query-param"},
+	"@query":          {"@query-param"},
+}
