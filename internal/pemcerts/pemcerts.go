@@ -1,0 +1,58 @@
+// Package pemcerts reads files of certificate authorities.
+package pemcerts
+
+import (
+	"crypto/sha256"
+	"crypto/x509"
+	"fmt"
+
+	"github.com/caddy-web-bot-auth/webbotauth/internal/textfile"
+)
+
+const maxBytes = 4 << 20
+
+// Roots are trusted certificates. The zero value stands for the system's.
+type Roots struct {
+	Pool *x509.CertPool
+	// Fingerprint changes when the file does.
+	Fingerprint string
+}
+
+// Only trusts the certificates in a file and no others.
+func Only(path string) (Roots, error) { return read(x509.NewCertPool(), path) }
+
+// WithSystem trusts the certificates in a file besides the system's.
+func WithSystem(path string) (Roots, error) {
+	pool, err := x509.SystemCertPool()
+	if err != nil {
+		return Roots{}, err
+	}
+	return read(pool, path)
+}
+
+func read(pool *x509.CertPool, path string) (Roots, error) {
+	text, err := textfile.Read(path, maxBytes)
+	if err != nil {
+		return Roots{}, err
+	}
+	blocks, err := textfile.PEM(text)
+	if err != nil {
+		return Roots{}, fmt.Errorf("%s: %w", path, err)
+	}
+	found := false
+	for i, block := range blocks {
+		if block.Type != "CERTIFICATE" {
+			continue
+		}
+		certificate, err := x509.ParseCertificate(block.Bytes)
+		if err != nil {
+			return Roots{}, fmt.Errorf("%s: PEM block %d: %w", path, i+1, err)
+		}
+		pool.AddCert(certificate)
+		found = true
+	}
+	if !found {
+		return Roots{}, fmt.Errorf("%s: found no PEM certificate", path)
+	}
+	return Roots{pool, fmt.Sprintf("%x", sha256.Sum256(text))}, nil
+}
