@@ -1,0 +1,141 @@
+package digest
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"maps"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// Timeout is how long a body may take to arrive.
+const Timeout = 30 * time.Second
+
+// Errors of [Body.Check], besides [ErrMismatch].
+var (
+	ErrTooLarge   = errors.New("the body is larger than max_body")
+	ErrBusy       = errors.New("the memory for buffering bodies is used up")
+	ErrSlow       = errors.New("the body took longer than 30 seconds to arrive")
+	ErrIncomplete = errors.New("the body ended early")
+)
+
+// Memory is taken a chunk at a time as the body arrives, so a slow sender holds only what it has
+// sent, whatever length it declares.
+const chunkSize = 32 << 10
+
+var chunks = sync.Pool{New: func() any { return new([chunkSize]byte) }}
+
+// Body remembers what is known of one request's body, for its later signatures and handlers.
+// The zero value is ready.
+type Body struct {
+	matched Sums
+	size    int64
+	slow    bool
+}
+
+// Check reads r's body, of at most limit bytes, and compares it with want. The memory counts against
+// share of budget until the body is read again or the request ends. Whatever the outcome, r.Body
+// afterwards yields all that the client sends.
+func (b *Body) Check(r *http.Request, want Sums, limit int64, budget *Budget, share string) error {
+	switch {
+	case max(r.ContentLength, b.size) > limit:
+		return ErrTooLarge
+	case b.matched != nil && maps.EqualFunc(b.matched, want, bytes.Equal):
+		return nil
+	case b.slow:
+		return ErrSlow
+	case r.Body == nil || r.Body == http.NoBody:
+		return want.Check()
+	}
+	body := &buffered{source: r.Body, lease: &lease{budget: budget, share: share}, filled: make(chan struct{})}
+	r.Body = body
+	context.AfterFunc(r.Context(), body.lease.end)
+
+	// A read cannot be interrupted without breaking the connection, so it runs aside, and a slow
+	// one is left to finish for the next handler.
+	go body.fill(limit)
+	timeout := time.NewTimer(Timeout)
+	defer timeout.Stop()
+	select {
+	case <-timeout.C:
+		body.stop.Store(true)
+		b.slow = true
+		return ErrSlow
+	case <-body.filled:
+	}
+	if body.outcome != nil {
+		return body.outcome
+	}
+	if err := want.Check(body.chunks...); err != nil {
+		return err
+	}
+	b.matched, b.size = want, body.size
+	return nil
+}
+
+// buffered is a body whose start was read ahead.
+type buffered struct {
+	source io.ReadCloser
+	lease  *lease
+	stop   atomic.Bool
+
+	// Until filled is closed, the fields below belong to fill.
+	filled  chan struct{}
+	outcome error // why the chunks are not the whole body
+	readErr error // what source last returned
+	chunks  [][]byte
+	size    int64
+	offset  int // into chunks[0]
+}
+
+func (b *buffered) fill(limit int64) {
+	defer close(b.filled)
+	for b.readErr == nil && !b.stop.Load() {
+		if b.size == int64(len(b.chunks))*chunkSize {
+			if !b.lease.take(chunkSize) {
+				b.outcome = ErrBusy
+				return
+			}
+			b.chunks = append(b.chunks, chunks.Get().(*[chunkSize]byte)[:0])
+		}
+		last := &b.chunks[len(b.chunks)-1]
+		var n int
+		n, b.readErr = b.source.Read((*last)[len(*last):chunkSize])
+		*last = (*last)[:len(*last)+n]
+		if b.size += int64(n); b.size > limit {
+			b.outcome = ErrTooLarge
+			return
+		}
+	}
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](b.readErr); tooLarge {
+		b.outcome = ErrTooLarge
+	} else if !errors.Is(b.readErr, io.EOF) {
+		b.outcome = ErrIncomplete
+	}
+}
+
+func (b *buffered) Read(p []byte) (int, error) {
+	<-b.filled
+	for len(b.chunks) > 0 {
+		first := b.chunks[0]
+		n := copy(p, first[b.offset:])
+		if b.offset += n; b.offset == len(first) {
+			b.chunks[0], b.chunks, b.offset = nil, b.chunks[1:], 0
+			chunks.Put((*[chunkSize]byte)(first[:chunkSize]))
+			b.lease.giveBack(chunkSize)
+		}
+		if n > 0 || len(p) == 0 {
+			return n, nil
+		}
+	}
+	if b.readErr != nil {
+		return 0, b.readErr
+	}
+	return b.source.Read(p)
+}
+
+func (b *buffered) Close() error { return b.source.Close() }
