@@ -1,0 +1,152 @@
+package webbotauth
+
+import (
+	"crypto/rand"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddy-web-bot-auth/webbotauth/internal/agents"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/verifier"
+)
+
+// selector picks bots by name or URL.
+type selector struct {
+	all        bool
+	names, ids []string
+}
+
+func parseSelector(entries []string) (*selector, error) {
+	s := &selector{all: len(entries) == 0}
+	for _, entry := range entries {
+		switch {
+		case entry == "*":
+			s.all = true
+		case agents.IsURL(entry):
+			url, err := agents.Parse(entry)
+			if err != nil {
+				return nil, fmt.Errorf("%s: %w", entry, err)
+			}
+			s.ids = append(s.ids, url.ID)
+		default:
+			s.names = append(s.names, entry)
+		}
+	}
+	return s, nil
+}
+
+func (s *selector) selects(name, agent string) bool {
+	return s.all || (name != "" && slices.Contains(s.names, name)) || slices.Contains(s.ids, agent)
+}
+
+func (p *policy) setRequire(entries []string) (err error) {
+	if len(entries) == 0 {
+		return nil
+	}
+	if p.require, err = parseSelector(entries); err != nil {
+		return err
+	}
+	for _, name := range p.require.names {
+		if !p.hasName(name) {
+			return fmt.Errorf("this handler has no agent, key or client_cert named %q; for a built-in agent, add catalog", name)
+		}
+	}
+	for _, id := range p.require.ids {
+		if p.verifier.Listed[id] == nil && !p.discover && p.registries == nil {
+			return fmt.Errorf("this handler cannot verify %s; add an agent line for it", id)
+		}
+	}
+	return nil
+}
+
+// refuses never refuses a fetch of the site's own key directory: verifiers do not sign those.
+func (p *policy) refuses(r *http.Request, v *verifier.Verdict) bool {
+	if p.require == nil || (v.Verified() && p.require.selects(v.Name, v.Agent)) {
+		return false
+	}
+	m := asArrived(r)
+	return m.Path() != agents.WellKnownPath || (m.Method != http.MethodGet && m.Method != http.MethodHead)
+}
+
+// refuse answers 403, unless the sender may be one that would be admitted and can act on more.
+func (h *Handler) refuse(w http.ResponseWriter, r *http.Request, v *verifier.Verdict) error {
+	status := http.StatusForbidden
+	if h.policy.require.selects(v.Claim.Name, v.Claim.Agent) {
+		switch v.Reason {
+		case verifier.Replayed:
+			status = http.StatusTooManyRequests
+		case verifier.BodyTooLarge:
+			status = http.StatusRequestEntityTooLarge
+		case verifier.DirectoryUnavailable, verifier.Busy, verifier.ReplayStoreUnavailable:
+			status = http.StatusServiceUnavailable
+			w.Header().Set("Retry-After", "30")
+		default:
+		}
+	}
+	if status == http.StatusForbidden || status == http.StatusTooManyRequests {
+		accept := h.policy.challenge.of(r)
+		if h.policy.wantsNonce() {
+			accept = h.policy.challenge.withNonce(r, rand.Text())
+		}
+		w.Header().Set("Accept-Signature", accept)
+	}
+	return caddyhttp.Error(status, refusal{v})
+}
+
+// refusal formats its text only if something asks for it.
+type refusal struct{ verdict *verifier.Verdict }
+
+func (r refusal) Error() string {
+	switch v := r.verdict; {
+	case v.Verified():
+		return "web_bot_auth: this bot is not admitted here"
+	case v.Failed():
+		return "web_bot_auth: " + string(v.Reason)
+	}
+	return "web_bot_auth: a signature is required"
+}
+
+func (p *policy) wantsNonce() bool { return p.verifier.Nonce == verifier.NonceRequired }
+
+// challenge is a handler's Accept-Signature.
+type challenge struct{ withBody, withoutBody signatureRequest }
+
+type signatureRequest struct {
+	components []httpsig.Component
+	field      string
+}
+
+func newChallenge(required []httpsig.Component) challenge {
+	all := []httpsig.Component{httpsig.MustComponent("@authority"), httpsig.MustComponent(`signature-agent;key="sig1"`)}
+	for _, c := range required {
+		if !slices.ContainsFunc(all, c.Equal) {
+			all = append(all, c)
+		}
+	}
+	noDigest := slices.DeleteFunc(slices.Clone(all), httpsig.Component.IsDigest)
+	return challenge{signatureRequest{all, acceptSignature(all, "")}, signatureRequest{noDigest, acceptSignature(noDigest, "")}}
+}
+
+func acceptSignature(components []httpsig.Component, nonce string) string {
+	field, _ := httpsig.Accept("sig1", components, verifier.Tag, nonce) // parsed components serialise
+	return field
+}
+
+func (c *challenge) request(r *http.Request) *signatureRequest {
+	// An HTTP/3 GET has an unknown length too.
+	if r.ContentLength > 0 || (r.ContentLength < 0 && r.Method != http.MethodGet && r.Method != http.MethodHead) {
+		return &c.withBody
+	}
+	return &c.withoutBody
+}
+
+func (c *challenge) of(r *http.Request) string { return c.request(r).field }
+
+// withNonce is for refusals only, as other responses may be cached. RFC 9421 has no way to ask for
+// a nonce but to supply one.
+func (c *challenge) withNonce(r *http.Request, nonce string) string {
+	return acceptSignature(c.request(r).components, nonce)
+}
