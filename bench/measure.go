@@ -1,0 +1,164 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/caddy-web-bot-auth/webbotauth/internal/verifier"
+)
+
+// turnPerConnection is how many requests a connection sends in one turn. Turns are short so that
+// the machine's changes of pace fall on all servers alike.
+const turnPerConnection = 32
+
+// A round is one batch of requests, answered by every server.
+type round struct {
+	samples [roles]sample
+	// unit is one ed25519.Verify, and standard is the standard library's cryptography for one request.
+	unit, standard time.Duration
+}
+
+// A trial is a rig, and the references to time beside it.
+type trial struct {
+	*rig
+	unit, standard reference
+}
+
+func measure(ctx context.Context, s scenario, o options) (rounds []round, err error) {
+	t := trial{rig: newRig(s.complete(o)), unit: verifications(stranger)}
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("%w\nThe servers' log ends:\n%s", err, t.logTail())
+		}
+		t.stop()
+	}()
+	if t.standard = hashing(t.body); len(t.body) == 0 {
+		t.standard = verifications(t.signers[0].key)
+	}
+	if err := t.start(ctx); err != nil {
+		return nil, err
+	}
+	if err := t.prime(ctx); err != nil {
+		return nil, err
+	}
+	primed, err := t.servers[plugin].tableBytes(ctx)
+	if err != nil {
+		return nil, err
+	}
+	rounds = make([]round, 1+o.rounds)
+	for i := range rounds {
+		if err := t.servers[plugin].expect(ctx, t.requests, t.outcome, func() error { return t.play(ctx, &rounds[i], i) }); err != nil {
+			return nil, err
+		}
+	}
+	rounds = rounds[1:] // the first only warms up
+	if o.profiles != "" {
+		if err := t.profile(ctx, o.profiles, rounds); err != nil {
+			return nil, err
+		}
+	}
+	return rounds, t.checkTables(ctx, primed)
+}
+
+// checkTables fails unless cold keys stayed cold, and the others had their tables before the rounds.
+func (t trial) checkTables(ctx context.Context, primed int) error {
+	held, err := t.servers[plugin].tableBytes(ctx)
+	if err == nil && (held != primed || (held > 0) != (t.priming() > 0)) {
+		err = fmt.Errorf("the plugin had %d bytes of tables after %d valid signatures, and %d after the rounds; check the table prices", primed, t.priming(), held)
+	}
+	return err
+}
+
+// send loads one server. The plugin only labels requests, where the baseline refuses them.
+func (t trial) send(ctx context.Context, to role, requests []request, into *sample) error {
+	status := http.StatusOK
+	if to == baseline && t.outcome != string(verifier.Verified) {
+		status = http.StatusUnauthorized
+	}
+	s := t.servers[to]
+	err := t.connect(ctx, s)
+	if err == nil {
+		err = into.load(s.connections, requests, status)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", to, err)
+	}
+	return nil
+}
+
+// prime earns the keys their tables.
+func (t trial) prime(ctx context.Context) error {
+	return t.servers[plugin].expect(ctx, t.priming(), string(verifier.Verified), func() (err error) {
+		for left := t.priming(); left > 0 && err == nil; left -= wideTablePrice {
+			err = t.send(ctx, plugin, t.valid(min(left, wideTablePrice)), new(sample))
+		}
+		return err
+	})
+}
+
+// play fills in a round. The CPU clocks span all of it, so they count what a server does after its turn.
+func (t trial) play(ctx context.Context, r *round, number int) error {
+	turns := slices.Collect(slices.Chunk(t.batch(t.requests), t.connections*turnPerConnection))
+	runtime.GC() // now, and not while a server waits for requests
+
+	before, err := t.cpuTimes()
+	if err != nil {
+		return err
+	}
+	for i, requests := range turns {
+		r.unit += t.unit.cost() / time.Duration(len(turns))
+		r.standard += t.standard.cost() / time.Duration(len(turns))
+		for place := range roles {
+			to := (place + role(number+i)) % roles
+			if err := t.send(ctx, to, requests, &r.samples[to]); err != nil {
+				return err
+			}
+		}
+	}
+	after, err := t.cpuTimes()
+	for role := range roles {
+		r.samples[role].cpu = after[role] - before[role]
+	}
+	return err
+}
+
+func (t trial) cpuTimes() (times [roles]time.Duration, err error) {
+	for role, s := range t.servers {
+		if times[role], err = s.cpuTime(); err != nil {
+			return times, fmt.Errorf("reading the CPU time of %s: %w", s.role, err)
+		}
+	}
+	return times, nil
+}
+
+// profile gives the plugin's server as much work again as it had in the rounds, under the profiler.
+func (t trial) profile(ctx context.Context, folder string, rounds []round) error {
+	if err := os.MkdirAll(folder, 0o750); err != nil {
+		return err
+	}
+	duration := time.Second
+	for _, r := range rounds {
+		duration += r.samples[plugin].elapsed
+	}
+	s, requests := t.servers[plugin], t.batch(len(rounds)*t.requests)
+	return s.expect(ctx, len(requests), t.outcome, func() error {
+		var group errgroup.Group
+		group.Go(func() error {
+			profile, err := s.get(ctx, fmt.Sprintf("/debug/pprof/profile?seconds=%.0f", duration.Seconds()))
+			if err != nil {
+				return err
+			}
+			return os.WriteFile(filepath.Join(folder, t.name+".pprof"), profile, 0o600)
+		})
+		group.Go(func() error { return t.send(ctx, plugin, requests, new(sample)) })
+		return group.Wait()
+	})
+}

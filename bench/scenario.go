@@ -1,0 +1,138 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/verifier"
+)
+
+// The valid signatures after which internal/edtable gives a key a table.
+const compactTablePrice, wideTablePrice = 64, 1024
+
+// A scenario is one case. The zero value is fresh Ed25519 signatures with nonces, from one agent
+// in steady use, over HTTP/1.1 to one core.
+type scenario struct {
+	name, title string
+	target      *target // nil for the further cases
+
+	// sign replaces [testbot.Signature.Apply], to change a valid signature or its request.
+	sign func(*testbot.Signature, *http.Request)
+	// outcome is the plugin's reason or status, if that is not "verified".
+	outcome string
+
+	requests    int // in a round
+	connections int
+	cores       int
+	agents      int // each has one key
+	algorithm   httpsig.Algorithm
+	bodyBytes   int
+
+	reused bool // a round repeats one request
+	cold   bool // there are so many agents that no key earns a table
+	http2  bool
+	redis  bool
+}
+
+// A target limits the CPU added, in verifications. Zero is no limit.
+type target struct {
+	must, goal float64
+	mustMatch  string // must is what this other case measured
+	unresolved bool   // too small to measure between processes
+}
+
+var scenarios = []scenario{
+	{name: "fresh", title: "Fresh Ed25519 signature with a nonce", target: &target{must: 0.48, goal: 0.38}},
+	{name: "reused", title: "Reused signature without a nonce", target: &target{must: 0.12, goal: 0.08}, sign: omitNonce, reused: true},
+	{name: "forged", title: "Forged signature for a known key", target: &target{mustMatch: "fresh"}, sign: forge, outcome: string(verifier.BadSignature)},
+	{name: "expired", title: "Expired", target: &target{must: 0.15}, sign: backdate, outcome: string(verifier.Expired)},
+	{name: "malformed", title: "Malformed", target: &target{must: 0.15}, sign: truncate, outcome: string(verifier.Malformed)},
+	{name: "unlisted", title: "Unlisted agent", target: &target{must: 0.15}, sign: signAsStranger, outcome: string(verifier.UnknownAgent)},
+	{name: "unsigned", title: "Unsigned", target: &target{unresolved: true}, sign: func(*testbot.Signature, *http.Request) {}, outcome: string(verifier.Unsigned)},
+	{name: "cold", title: "Cold key", target: &target{must: 1.2}, cold: true},
+
+	{name: "http2", title: "HTTP/2 over TLS", http2: true},
+	{name: "cores", title: "Two cores", cores: 2},
+	{name: "keys", title: "1,000 active keys", agents: 1000},
+	{name: "p256", title: "ECDSA P-256", algorithm: httpsig.ECDSAP256, requests: 4000},
+	{name: "p384", title: "ECDSA P-384", algorithm: httpsig.ECDSAP384, requests: 600},
+	{name: "rsa-pss", title: "RSA-PSS, 2048 bits", algorithm: httpsig.RSAPSS, requests: 1500},
+	{name: "rsa-pkcs1", title: "RSA PKCS #1 v1.5, 2048 bits", algorithm: httpsig.RSAPKCS1, requests: 1500},
+	{name: "components", title: "64 components", sign: cover64, requests: 2500},
+	{name: "digest", title: "10 MiB body with a digest", bodyBytes: 10 << 20, requests: 24, connections: 4},
+	{name: "redis", title: "Redis replay store", redis: true, requests: 5000},
+}
+
+func scenarioNames() string {
+	var names []string
+	for _, s := range scenarios {
+		names = append(names, s.name)
+	}
+	return strings.Join(names, ", ")
+}
+
+// complete fills in the defaults, and sizes the scenario for a run.
+func (s scenario) complete(o options) scenario {
+	if s.sign == nil {
+		s.sign = signValidly
+	}
+	s.outcome = cmp.Or(s.outcome, string(verifier.Verified))
+	s.algorithm = cmp.Or(s.algorithm, httpsig.Ed25519)
+	s.cores, s.agents, s.connections = cmp.Or(s.cores, 1), cmp.Or(s.agents, 1), cmp.Or(s.connections, 16)
+	s.requests = max(s.connections, int(float64(cmp.Or(s.requests, 10_000))*o.scale))
+	if s.cold {
+		rounds := 1 + o.rounds // one warms up
+		if o.profiles != "" {
+			rounds += o.rounds
+		}
+		s.agents = rounds*s.requests/(compactTablePrice-1) + 1
+	}
+	return s
+}
+
+// priming returns how many valid signatures put the scenario's keys in steady use.
+func (s scenario) priming() int {
+	if s.cold || s.algorithm != httpsig.Ed25519 {
+		return 0
+	}
+	return max(wideTablePrice, s.agents*compactTablePrice)
+}
+
+// stranger is a key that no directory publishes.
+var stranger = testbot.NewKey()
+
+func signValidly(s *testbot.Signature, r *http.Request) { s.Apply(r) }
+
+func omitNonce(s *testbot.Signature, r *http.Request) { s.Without("nonce").Apply(r) }
+
+func backdate(s *testbot.Signature, r *http.Request) { s.Valid(-2*time.Hour, -time.Hour).Apply(r) }
+
+// forge makes a well-formed signature, which only the whole arithmetic can refute.
+func forge(s *testbot.Signature, r *http.Request) {
+	s.Key = stranger
+	s.Apply(r)
+}
+
+// truncate drops the last byte of Signature, so that a parser fails as late as it can.
+func truncate(s *testbot.Signature, r *http.Request) {
+	s.Apply(r).Header.Set("Signature", strings.TrimSuffix(r.Header.Get("Signature"), ":"))
+}
+
+func signAsStranger(s *testbot.Signature, r *http.Request) {
+	s.Key, s.Agent = stranger, strings.TrimSuffix(s.Agent, `"`)+`/unlisted"`
+	s.Param("keyid", stranger.Thumbprint).Apply(r)
+}
+
+func cover64(s *testbot.Signature, r *http.Request) {
+	for i := len(s.Components); i < 64; i++ {
+		name := fmt.Sprint("x-field-", i)
+		r.Header.Set(name, "the value of "+name)
+		s.Cover(name)
+	}
+	s.Apply(r)
+}
