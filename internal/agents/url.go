@@ -62,7 +62,7 @@ func IsURL(text string) bool { return strings.Contains(text, "://") }
 // for its well-known directory.
 func Parse(text string) (URL, error) {
 	if len(text) > maxURLBytes {
-		return URL{}, fmt.Errorf("the URL is longer than the limit of %d bytes", maxURLBytes)
+		return URL{}, errTooLong
 	}
 	u, err := url.Parse(text)
 	if err != nil {
@@ -89,8 +89,13 @@ func Parse(text string) (URL, error) {
 	if u.RawQuery != "" {
 		parsed.query = "?" + normalEscapes(u.RawQuery)
 	}
+	if len(parsed.ID)+len(parsed.query) > maxURLBytes { // escaping makes it longer
+		return URL{}, errTooLong
+	}
 	return parsed, nil
 }
+
+var errTooLong = fmt.Errorf("the URL is longer than the limit of %d bytes", maxURLBytes)
 
 func normalAuthority(u *url.URL) (host, authority string, err error) {
 	if host, err = NormalHost(u.Hostname()); err != nil {
@@ -119,7 +124,7 @@ func NormalHost(host string) (string, error) {
 	}
 	name, err := hostNames.ToASCII(host)
 	name = strings.TrimSuffix(name, ".")
-	if err != nil || name == "" || name[len(name)-1] == '.' || strings.Trim(name, lowerAlphanumeric+".-_") != "" {
+	if err != nil || strings.Contains("."+name+".", "..") || strings.Trim(name, lowerAlphanumeric+".-_") != "" {
 		return "", fmt.Errorf("%.100q is not a host name", host)
 	}
 	return name, nil

@@ -58,7 +58,7 @@ func Parse(inputLines, signatureLines []string, tag string, limit int) ([]Signat
 		input, ok := member.(httpsfv.InnerList)
 		if !ok {
 			signatures = append(signatures, Signature{Label: label, Err: errors.New("the Signature-Input member is not a list of components")})
-		} else if found, _ := input.Params.Get("tag"); found == tag {
+		} else if tagOf(input) == tag {
 			s := Signature{Label: label, input: input}
 			if valuesErr != nil {
 				s.Err = fmt.Errorf("field Signature is not a dictionary: %w", valuesErr)
@@ -72,6 +72,12 @@ func Parse(inputLines, signatureLines []string, tag string, limit int) ([]Signat
 		}
 	}
 	return signatures, nil
+}
+
+func tagOf(input httpsfv.InnerList) string {
+	value, _ := input.Params.Get("tag")
+	tag, _ := value.(string)
+	return tag
 }
 
 func (s *Signature) readParams() error {

@@ -2,9 +2,12 @@ package keys
 
 import (
 	"crypto"
+	"crypto/rsa"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math/big"
 	"slices"
 	"strings"
 	"time"
@@ -43,8 +46,11 @@ var joseNames = map[string]httpsig.Algorithm{
 }
 
 func (m material) key() (*Key, error) {
-	if m.Kty == "" {
+	switch m.Kty {
+	case "":
 		return nil, errors.New("not a JWK: it has no kty")
+	case "RSA":
+		return m.rsaKey()
 	}
 	text, err := json.Marshal(m)
 	if err != nil {
@@ -55,6 +61,17 @@ func (m material) key() (*Key, error) {
 		return nil, fmt.Errorf("unusable key of type %.16q: %.200q", m.Kty, err)
 	}
 	return New(decoded.Key)
+}
+
+// rsaKey does without go-jose, whose limit of 4096 bits can be raised only for the whole process.
+func (m material) rsaKey() (*Key, error) {
+	n, nErr := base64.RawURLEncoding.DecodeString(m.N)
+	e, eErr := base64.RawURLEncoding.DecodeString(m.E)
+	exponent := new(big.Int).SetBytes(e)
+	if nErr != nil || eErr != nil || exponent.BitLen() > 31 {
+		return nil, errors.New("the RSA key's n or e is not a base64url number of a usable size")
+	}
+	return New(&rsa.PublicKey{N: new(big.Int).SetBytes(n), E: int(exponent.Int64())})
 }
 
 // key returns the public key, restricted as the JWK says, if it may be used for operation.

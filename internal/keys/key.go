@@ -61,6 +61,9 @@ func checkStrength(public crypto.PublicKey) error {
 		if bits := key.N.BitLen(); bits < minRSABits || bits > maxRSABits {
 			return fmt.Errorf("the RSA key has %d bits; it needs %d to %d", bits, minRSABits, maxRSABits)
 		}
+		if key.E < 3 || key.E%2 == 0 {
+			return errors.New("the RSA key's exponent must be odd and at least 3")
+		}
 	}
 	return nil
 }
