@@ -15,6 +15,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -71,7 +72,7 @@ func run(ctx context.Context, o options, out io.Writer) error {
 		fmt.Fprintln(os.Stderr, "measuring", s.name)
 		rounds, err := measure(ctx, s, o)
 		if err != nil {
-			return fmt.Errorf("%s: %w", s.name, err)
+			return fmt.Errorf("%s: %w", s.name, cmp.Or(context.Cause(ctx), err))
 		}
 		r.results = append(r.results, result{s, rounds})
 	}

@@ -84,7 +84,7 @@ func (s scenario) complete(o options) scenario {
 	s.outcome = cmp.Or(s.outcome, string(verifier.Verified))
 	s.algorithm = cmp.Or(s.algorithm, httpsig.Ed25519)
 	s.cores, s.agents, s.connections = cmp.Or(s.cores, 1), cmp.Or(s.agents, 1), cmp.Or(s.connections, 16)
-	s.requests = max(s.connections, int(float64(cmp.Or(s.requests, 10_000))*o.scale))
+	s.requests = max(s.connections, int(float64(cmp.Or(s.requests, 8000))*o.scale))
 	if s.cold {
 		rounds := 1 + o.rounds // one warms up
 		if o.profiles != "" {
