@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -31,6 +32,9 @@ func (p *policy) addClientCert(config ClientCert, files fileMode) error {
 	}
 	if config.CAFile == "" || len(config.SANs) == 0 {
 		return errors.New("both ca_file and san are required")
+	}
+	if slices.Contains(config.SANs, "") {
+		return errors.New("a san is empty")
 	}
 	return files.withFile(config.CAFile, func(path string) error {
 		roots, err := pemcerts.Only(path)
@@ -85,12 +89,13 @@ func (p *policy) verifyCertificate(r *http.Request, now time.Time) verifier.Verd
 
 func (p *policy) checkCertificate(r *http.Request, now time.Time) (v certificateVerdict) {
 	match, err := clientcert.Verify(p.issuers, r.TLS.PeerCertificates, now)
-	if err != nil {
-		v.Failure = verifier.Failure{Reason: verifier.BadCertificate, Detail: err.Error()}
-		return v
+	if match.Issuer != nil {
+		v.Claim.Name = match.Issuer.Name
 	}
-	v.Claim.Name = match.Issuer.Name
-	key, err := keys.New(r.TLS.PeerCertificates[0].PublicKey)
+	var key *keys.Key
+	if err == nil {
+		key, err = keys.New(r.TLS.PeerCertificates[0].PublicKey)
+	}
 	switch {
 	case err != nil:
 		v.Failure = verifier.Failure{Reason: verifier.BadCertificate, Detail: err.Error()}

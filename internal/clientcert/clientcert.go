@@ -19,46 +19,66 @@ type Issuer struct {
 	Denied bool
 }
 
-// Match is a certificate that passed.
+// Match is the bot that a certificate names.
 type Match struct {
 	Issuer *Issuer
 	// Until is when the first certificate in its chain expires.
 	Until time.Time
 }
 
-var errWrongName = errors.New("the certificate has no subject alternative name that is trusted here")
+var (
+	errWrongName  = errors.New("the certificate has no subject alternative name that is trusted here")
+	errWrongUsage = errors.New("the certificate is not for client authentication")
+)
 
-// Verify returns the first issuer for which the peer's chain is valid for client authentication.
+// Verify returns the issuer for which the peer's chain is valid for client authentication: a denied
+// one if there is any, and else the first. With an error, the issuer is only the one claimed, or nil.
 // TLS has already proved that the peer holds the first certificate's key.
-func Verify(issuers []Issuer, peer []*x509.Certificate, now time.Time) (Match, error) {
-	options := x509.VerifyOptions{
-		Intermediates: x509.NewCertPool(), CurrentTime: now, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
-	}
-	for _, certificate := range peer[1:] {
-		options.Intermediates.AddCert(certificate)
-	}
-	failure := errWrongName
+func Verify(issuers []Issuer, peer []*x509.Certificate, now time.Time) (match Match, err error) {
+	err = errWrongName
 	for i := range issuers {
 		issuer := &issuers[i]
-		if !slices.ContainsFunc(issuer.SANs, func(san string) bool { return hasName(peer[0], san) }) {
+		if (err == nil && !issuer.Denied) || !slices.ContainsFunc(issuer.SANs, func(san string) bool { return hasName(peer[0], san) }) {
 			continue
 		}
-		options.Roots = issuer.Roots
-		chains, err := peer[0].Verify(options)
-		if err == nil {
-			return Match{issuer, lastExpiry(chains)}, nil
+		if until, failure := verifyChain(issuer.Roots, peer, now); failure == nil || match.Issuer == nil {
+			match, err = Match{issuer, until}, failure
 		}
-		failure = describe(err)
 	}
-	return Match{}, failure
+	return match, err
 }
 
 // hasName compares whole names: a wildcard certificate does not speak for every bot of a domain.
+// It compares only names of san's kind, as an authority's name constraints apply kind by kind.
 func hasName(c *x509.Certificate, san string) bool {
 	same := func(name string) bool { return strings.EqualFold(name, san) }
-	return slices.ContainsFunc(c.DNSNames, same) || slices.ContainsFunc(c.EmailAddresses, same) ||
-		slices.ContainsFunc(c.URIs, func(u *url.URL) bool { return u.String() == san }) ||
-		slices.ContainsFunc(c.IPAddresses, net.ParseIP(san).Equal)
+	switch ip := net.ParseIP(san); {
+	case ip != nil:
+		return slices.ContainsFunc(c.IPAddresses, ip.Equal)
+	case strings.Contains(san, ":"):
+		return slices.ContainsFunc(c.URIs, func(u *url.URL) bool { return u.String() == san })
+	case strings.Contains(san, "@"):
+		return slices.ContainsFunc(c.EmailAddresses, same)
+	}
+	return slices.ContainsFunc(c.DNSNames, same)
+}
+
+func verifyChain(roots *x509.CertPool, peer []*x509.Certificate, now time.Time) (until time.Time, err error) {
+	// RFC 8446, section 4.4.2.2. x509 checks only the extended key usage.
+	if usage := peer[0].KeyUsage; usage != 0 && usage&x509.KeyUsageDigitalSignature == 0 {
+		return until, errWrongUsage
+	}
+	intermediates := x509.NewCertPool()
+	for _, certificate := range peer[1:] {
+		intermediates.AddCert(certificate)
+	}
+	chains, err := peer[0].Verify(x509.VerifyOptions{
+		Roots: roots, Intermediates: intermediates, CurrentTime: now, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	})
+	if err != nil {
+		return until, describe(err)
+	}
+	return lastExpiry(chains), nil
 }
 
 // lastExpiry returns how long the longest-lived chain holds.
@@ -79,7 +99,7 @@ func describe(err error) error {
 		case x509.Expired:
 			return errors.New("a certificate in the chain has expired or is not yet valid")
 		case x509.IncompatibleUsage:
-			return errors.New("the certificate is not for client authentication")
+			return errWrongUsage
 		default:
 		}
 	}
