@@ -29,7 +29,10 @@ func BenchmarkMTLSHandshake(b *testing.B) {
 func BenchmarkMTLSBulk(b *testing.B) {
 	body := make([]byte, 4<<20)
 	compareMTLS(b, func(r *rig) {
-		resp := testbot.Must(r.client.Do(request(http.MethodPost, "https://a.test/", bytes.NewReader(body))))
+		resp, err := r.client.Do(request(http.MethodPost, "https://a.test/", bytes.NewReader(body)))
+		if err != nil {
+			b.Fatal(err)
+		}
 		defer resp.Body.Close()
 		equal(b, "bytes echoed", testbot.Must(io.Copy(io.Discard, resp.Body)), int64(len(body)))
 	})

@@ -102,7 +102,8 @@ func (p mtlsPeer) client(t testing.TB, r *rig) *mtlsClient {
 	c := &mtlsClient{Client: &http.Client{Timeout: time.Minute}, rig: r, t: t}
 	dial := func(ctx context.Context, _, address string) (net.Conn, error) { return c.dial(ctx, p, address) }
 	c.Transport = &http.Transport{DialTLSContext: dial}
-	if p.h2 { // net/http speaks HTTP/2 only over a crypto/tls connection
+	if p.h2 {
+		//nolint:staticcheck // net/http speaks HTTP/2 only over a crypto/tls connection
 		c.Transport = &http2.Transport{DialTLSContext: func(ctx context.Context, network, address string, _ *tls.Config) (net.Conn, error) {
 			return dial(ctx, network, address)
 		}}

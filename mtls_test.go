@@ -179,6 +179,16 @@ func TestMTLSTwinsKeepTheirSettings(t *testing.T) {
 	})
 }
 
+func TestMTLSWithoutHTTP2(t *testing.T) {
+	r := mtlsRig(t)
+	r.global = strings.Replace(r.global, "{", "{\nprotocols h1", 1)
+	r.serve(mtlsTrust)
+	peer := mtlsBot(mtlsCertificate("bot.test"))
+	peer.client(t, r).expect("verified", home())
+	peer.h2 = true
+	peer.client(t, r).expectRefusal(home())
+}
+
 // The wrapper relies on where Caddy provisions it: after it has added the policy of automatic HTTPS
 // and decided on strict SNI, and before it provisions the policies.
 func TestMTLSProvisioningOrder(t *testing.T) {
