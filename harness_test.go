@@ -13,6 +13,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime/pprof"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -153,7 +154,26 @@ func (r *rig) tryLoad(sites string) error {
 
 func (r *rig) loadJSON(config []byte) error {
 	r.t.Cleanup(r.stop)
-	return caddy.Load(config, true)
+	r.client.CloseIdleConnections()
+	old := acceptLoops()
+	if err := caddy.Load(config, true); err != nil {
+		return err
+	}
+	// Caddy closes the old listeners in the background, and until then they take connections.
+	eventually(r.t, "the old config stops listening", func() bool {
+		return !slices.ContainsFunc(acceptLoops(), func(id string) bool { return slices.Contains(old, id) })
+	})
+	return nil
+}
+
+// acceptLoops returns the IDs of the goroutines in which Caddy accepts connections.
+func acceptLoops() (ids []string) {
+	for stack := range strings.SplitSeq(allStacks(), "\n\n") {
+		if strings.Contains(stack, "net/http.(*Server).Serve(") && strings.Contains(stack, "created by github.com/caddyserver/") {
+			ids = append(ids, strings.Fields(stack)[1])
+		}
+	}
+	return ids
 }
 
 // serve loads one site, https://a.test, that answers with the verdict of a handler with these options.
@@ -313,7 +333,7 @@ func newBot(t testing.TB) *testbot.Bot {
 // eventually waits for something that a background task brings about.
 func eventually(t testing.TB, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(45 * time.Second); !done(); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(45 * time.Second); !done(); time.Sleep(3 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("timed out waiting until %s", what)
 		}
@@ -323,12 +343,16 @@ func eventually(t testing.TB, what string, done func() bool) {
 // awaitIdleFetcher lets fetches end, as they may still write to a folder that is about to be removed.
 func awaitIdleFetcher() {
 	for deadline := time.Now().Add(2 * time.Second); time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
-		var stacks bytes.Buffer
-		_ = pprof.Lookup("goroutine").WriteTo(&stacks, 1)
-		if !bytes.Contains(stacks.Bytes(), []byte("internal/directory.")) {
+		if !strings.Contains(allStacks(), "internal/directory.") {
 			return
 		}
 	}
+}
+
+func allStacks() string {
+	var stacks strings.Builder
+	_ = pprof.Lookup("goroutine").WriteTo(&stacks, 2)
+	return stacks.String()
 }
 
 func equal[T comparable](t testing.TB, what string, got, want T) {

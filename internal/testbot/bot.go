@@ -24,15 +24,15 @@ type Bot struct {
 	handler atomic.Pointer[http.HandlerFunc]
 }
 
-// NewBot starts a directory whose certificate is from ca.
-func NewBot(ca *CA) *Bot {
+// NewBot starts a directory whose certificate is from ca, for loopback and any further names.
+func NewBot(ca *CA, names ...string) *Bot {
 	b := &Bot{Key: NewKey()}
 	b.Publish(Set(b.Key.JWK()))
 	b.server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		b.Fetches.Add(1)
 		(*b.handler.Load())(w, r)
 	}))
-	b.server.TLS = &tls.Config{Certificates: []tls.Certificate{ca.Server("127.0.0.1", "localhost")}}
+	b.server.TLS = &tls.Config{Certificates: []tls.Certificate{ca.Server(append(names, "127.0.0.1", "localhost")...)}}
 	b.server.Config.ErrorLog = log.New(io.Discard, "", 0)
 	b.server.StartTLS()
 	b.URL = b.server.URL

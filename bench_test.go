@@ -1,0 +1,117 @@
+package webbotauth
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
+)
+
+// loadedHandler returns the handler of a running Caddy, and a way to prepare requests for it.
+func loadedHandler(t testing.TB, options string) (*Handler, func(*http.Request) *http.Request) {
+	newRig(t).load("http://a.test {\nweb_bot_auth {\n%s\n}\n}", options)
+	server := testbot.Must(caddy.ActiveContext().App("http")).(*caddyhttp.App).Servers["srv0"]
+	handler := server.Routes[0].Handlers[0].(*caddyhttp.Subroute).Routes[0].Handlers[0].(*Handler)
+	return handler, func(req *http.Request) *http.Request {
+		req = req.WithContext(context.Background())
+		req.RemoteAddr, req.RequestURI = "127.0.0.1:1234", "/"
+		return caddyhttp.PrepareRequest(req, caddy.NewReplacer(), nil, server)
+	}
+}
+
+var nothing = caddyhttp.HandlerFunc(func(http.ResponseWriter, *http.Request) error { return nil })
+
+// benchmarkHandler times the handler alone. Requests are made in batches, off the clock.
+func benchmarkHandler(b *testing.B, options, want string, next func() *http.Request) {
+	handler, prepare := loadedHandler(b, options)
+	w, batch := httptest.NewRecorder(), make([]*http.Request, 256)
+	run := func(n int) {
+		for done := 0; done < n; done += len(batch) {
+			b.StopTimer()
+			batch := batch[:min(len(batch), n-done)]
+			for i := range batch {
+				batch[i] = prepare(next())
+			}
+			b.StartTimer()
+			for _, req := range batch {
+				_ = handler.ServeHTTP(w, req, nothing)
+			}
+			if v := resultOf(batch[0]).verdict; string(v.Reason) != want && string(v.Status()) != want {
+				b.Fatalf("got %+v", v)
+			}
+		}
+	}
+	run(2048) // for the key to earn its table
+	b.ReportAllocs()
+	b.ResetTimer()
+	run(b.N)
+}
+
+// realistic has a nonce of the length that real signers send.
+func realistic(s *testbot.Signature) *testbot.Signature {
+	return s.Param("nonce", (rand.Text() + strings.Repeat("n", 86))[:86])
+}
+
+func BenchmarkHandler(b *testing.B) {
+	bot := newBot(b)
+	same := func(s *testbot.Signature) func() *http.Request {
+		req := s.Apply(get("http://a.test/"))
+		return func() *http.Request { return req }
+	}
+	for _, test := range []struct {
+		name, want string
+		next       func() *http.Request
+	}{
+		{"unsigned", "unsigned", func() *http.Request { return get("http://a.test/") }},
+		{"fresh", "verified", func() *http.Request { return realistic(bot.Signature()).Apply(get("http://a.test/")) }},
+		{"reused", "verified", same(bot.Signature().Valid(0, time.Hour).Without("nonce"))},
+		{"forged", "bad_signature", same(realistic(forged(bot)).Valid(0, time.Hour))},
+		{"expired", "expired", same(realistic(bot.Signature()).Valid(-time.Hour, -time.Hour))},
+		{"unlisted", "unknown_agent", same(realistic(testbot.NewSignature(bot.Key, `"https://other.example"`)).Valid(0, time.Hour))},
+	} {
+		b.Run(test.name, func(b *testing.B) { benchmarkHandler(b, "agent bot "+bot.URL, test.want, test.next) })
+	}
+}
+
+// BenchmarkAgents shows what the length of the list costs. Each agent is asked for in turn.
+func BenchmarkAgents(b *testing.B) {
+	bot := newBot(b)
+	for _, n := range []int{10, 100, 1000, 10_000} {
+		var options strings.Builder
+		requests := make([]*http.Request, n)
+		for i := range requests {
+			url := fmt.Sprintf("https://bot%d.example", i)
+			fmt.Fprintf(&options, "agent bot%d %s {\nkeys_url %s\n}\n", i, url, bot.URL)
+			requests[i] = realistic(testbot.NewSignature(bot.Key, `"`+url+`"`)).Valid(0, time.Hour).Param("alg", "other").Apply(get("http://a.test/"))
+		}
+		turn := 0
+		b.Run(fmt.Sprint(n), func(b *testing.B) {
+			// The wrong alg stops each request right after its key is found.
+			benchmarkHandler(b, options.String(), "algorithm_mismatch", func() *http.Request { turn++; return requests[turn%n] })
+		})
+	}
+}
+
+func TestUnsignedRequestAllocations(t *testing.T) {
+	handler, prepare := loadedHandler(t, "")
+	requests := make([]*http.Request, 1001)
+	for i := range requests {
+		requests[i] = prepare(get("http://a.test/"))
+	}
+	w := httptest.NewRecorder()
+	if n := testing.AllocsPerRun(1000, func() {
+		_ = handler.ServeHTTP(w, requests[0], nothing)
+		requests = requests[1:]
+	}); n > 3 {
+		t.Errorf("an unsigned request takes %v allocations", n)
+	}
+}

@@ -1,0 +1,124 @@
+package webbotauth
+
+import (
+	"crypto/rand"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
+)
+
+// digestSite proxies to an upstream that answers with the outcome, and the digest of what it received.
+func digestSite(t *testing.T, bot *testbot.Bot) string {
+	return fmt.Sprintf(`https://a.test {
+		import tls
+		web_bot_auth {
+			agent bot %s
+			max_body 1MiB
+		}
+		reverse_proxy %s {
+			header_up Outcome {http.webbotauth.status}:{http.webbotauth.reason}
+		}
+	}`, bot.URL, upstream(t, func(w http.ResponseWriter, req *http.Request) {
+		body, _ := io.ReadAll(req.Body)
+		fmt.Fprint(w, req.Header.Get("Outcome"), " ", sha256Field(string(body)))
+	}))
+}
+
+func randomText(n int) string {
+	text := make([]byte, n)
+	rand.Read(text)
+	return string(text)
+}
+
+func TestUpstreamGetsEveryBodyWhole(t *testing.T) {
+	r, bot := newRig(t), newBot(t)
+	r.load("%s", digestSite(t, bot))
+	clients := r.protocols()
+	clients["Expect"] = r.newClient(&http.Transport{ExpectContinueTimeout: time.Hour})
+	body, atLimit, overLimit := randomText(100_000), randomText(1<<20), randomText(1<<20+1)
+
+	for _, test := range []struct{ name, signed, sent, want string }{
+		{"intact", body, body, "verified:"},
+		{"empty", "", "", "verified:"},
+		{"at the limit", atLimit, atLimit, "verified:"},
+		{"changed", body, body[1:] + "x", "invalid:bad_digest"},
+		{"truncated", body, body[:50_000], "invalid:bad_digest"},
+		{"removed", body, "", "invalid:bad_digest"},
+		{"over the limit", overLimit, overLimit, "unverified:body_too_large"},
+	} {
+		for name, client := range clients {
+			for _, length := range []int64{int64(len(test.sent)), -1} {
+				req := request("POST", "https://a.test/", strings.NewReader(test.sent), "Content-Digest", sha256Field(test.signed))
+				if req.ContentLength = length; name == "Expect" {
+					req.Header.Set("Expect", "100-continue")
+				}
+				got := r.doWith(client, bot.Signature().Cover("content-digest").Apply(req))
+				equal(t, fmt.Sprint(test.name, " over ", name, " with length ", length), got.body, test.want+" "+sha256Field(test.sent))
+			}
+		}
+	}
+	eventually(t, "the budget is given back", func() bool { return r.metric("buffered_body_bytes") == 0 })
+}
+
+func TestBodyCutShortOnTheWire(t *testing.T) {
+	r, bot := newRig(t), newBot(t)
+	r.serve("agent bot %s", bot.URL)
+	r.warm(bot)
+	signed := withDigest(bot.Signature(), "https://a.test/", "whole")
+	got := r.sendRaw("POST / HTTP/1.1\r\nHost: a.test\r\nContent-Length: 9\r\n" + headerLines(signed) + "\r\nwhole")
+	equal(t, "outcome", r.decode(got).outcome(), "bad_digest")
+}
+
+// streaming starts req with a body that the test writes. The function ends it and returns the answer.
+func (r *rig) streaming(req *http.Request, length int) (io.Writer, func() string) {
+	reader, writer := io.Pipe()
+	req.Body, req.GetBody, req.ContentLength = reader, nil, int64(length)
+	answer := make(chan string)
+	go func() { answer <- r.do(req).body }()
+	return writer, func() string {
+		writer.Close()
+		return <-answer
+	}
+}
+
+func TestOnlyGenuineRequestsAreBuffered(t *testing.T) {
+	r, bot := newRig(t), newBot(t)
+	arrived := make(chan struct{})
+	r.load("https://a.test {\nimport tls\nweb_bot_auth {\nagent bot %s\n}\nreverse_proxy %s\n}", bot.URL,
+		upstream(t, func(_ http.ResponseWriter, req *http.Request) {
+			arrived <- struct{}{}
+			_, _ = io.Copy(io.Discard, req.Body)
+		}))
+	unsigned := request("POST", "https://a.test/", nil, "Content-Digest", sha256Field("x"))
+	for _, req := range []*http.Request{unsigned, withDigest(forged(bot), "https://a.test/", "x")} {
+		body, finish := r.streaming(req, -1)
+		fmt.Fprint(body, "x")
+		<-arrived // though the body has not ended
+		equal(t, "buffered", r.metric("buffered_body_bytes"), 0)
+		finish()
+	}
+}
+
+func TestSlowSenderLosesItsBuffer(t *testing.T) {
+	slow(t)
+	r, bot := newRig(t), newBot(t)
+	r.spawn(digestSite(t, bot))
+	content := randomText(1 << 20)
+	body, finish := r.streaming(withDigest(bot.Signature(), "https://a.test/", content), len(content))
+	sent := 100_000
+	fmt.Fprint(body, content[:sent])
+	eventually(t, "what was sent is held, and not what was declared", func() bool { return r.metric("buffered_body_bytes") == 128<<10 })
+	eventually(t, "the buffer is given back", func() bool {
+		time.Sleep(500 * time.Millisecond)
+		fmt.Fprint(body, content[sent:sent+5000]) // more than net/http holds back
+		sent += 5000
+		return r.metric("buffered_body_bytes") == 0
+	})
+	fmt.Fprint(body, content[sent:])
+	equal(t, "answer", finish(), "unverified:busy "+sha256Field(content))
+}

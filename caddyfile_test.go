@@ -1,0 +1,177 @@
+package webbotauth
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+
+	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
+)
+
+// inFolderWithFiles runs the test where the files that the docs' examples name exist.
+func inFolderWithFiles(t testing.TB) (partner *testbot.Key) {
+	t.Chdir(t.TempDir())
+	partner = testbot.NewKey()
+	for name, content := range map[string][]byte{
+		"partner.pem": partner.PublicPEM(), "bot.pem": testbot.NewKey().PrivatePEM(), "bot-next.pem": testbot.NewKey().PrivatePEM(),
+		"ca.pem": ca.PEM(), "registry.txt": []byte("https://listed.example\n"),
+	} {
+		if err := os.WriteFile(name, content, 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return partner
+}
+
+const everyOption = `web_bot_auth {
+	agent a https://a.example {
+		keys_url https://www.a.example
+		operator acme
+		purpose search
+		intermediary openai google
+		max_lifetime 90d
+		nonce ignore
+	}
+	agent b https://b.example/keys
+	key partner partner.pem
+	key later {env.NOT_SET_YET}
+	registry registry.txt
+	registry https://registry.example/list
+	client_cert c {
+		ca_file ca.pem
+		san c.example
+	}
+	catalog
+	discover
+	deny ahrefs https://bad.example
+	authority x.example *.y.example
+	require a https://b.example/keys
+	challenge
+	require_components @method Content-Digest @query-param;name="id"
+	max_lifetime 1h
+	clock_skew 0s
+	nonce required
+	max_body 1MiB
+	allow_http
+	allow_test_keys
+}`
+
+func TestCaddyfileToJSON(t *testing.T) {
+	inFolderWithFiles(t)
+	for _, test := range []struct {
+		into       caddyfile.Unmarshaler
+		text, want string
+	}{
+		{new(Handler), "web_bot_auth", `{}`},
+		{new(Handler), everyOption, `{"agents":[{"name":"a","url":"https://a.example","keys_url":"https://www.a.example","operator":"acme",
+			"purpose":"search","intermediary":["openai","google"],"max_lifetime":7776000000000000,"nonce":"ignore"},{"name":"b","url":"https://b.example/keys"}],
+			"keys":[{"name":"partner","file":"partner.pem"},{"name":"later","file":"{env.NOT_SET_YET}"}],"registries":["registry.txt","https://registry.example/list"],
+			"client_certs":[{"name":"c","ca_file":"ca.pem","sans":["c.example"]}],"catalog":true,"discover":true,"deny":["ahrefs","https://bad.example"],
+			"authority":["x.example","*.y.example"],"require":["a","https://b.example/keys"],"challenge":true,
+			"require_components":["@method","Content-Digest","@query-param;name=\"id\""],"max_lifetime":3600000000000,"clock_skew":0,"nonce":"required",
+			"max_body":1048576,"allow_http":true,"allow_test_keys":true}`},
+		{new(Keystore), "web_bot_auth {\r\nca_file ca.pem\r\n\r\nallow_networks 10.0.0.0/8 ::1\r\ndeny https://bad.example\r\nfetch_timeout 2s\r\nreplay_store redis://:{env.PW}@db\r\n}",
+			`{"ca_file":"ca.pem","allow_networks":["10.0.0.0/8","::1"],"deny":["https://bad.example"],"fetch_timeout":2000000000,"replay_store":"redis://:{env.PW}@db"}`},
+		{new(Matcher), "web_bot_auth a https://b.example {\noperator x y\npurpose search\n}\nweb_bot_auth c",
+			`{"agents":["a","https://b.example","c"],"operators":["x","y"],"purposes":["search"]}`},
+	} {
+		if err := test.into.UnmarshalCaddyfile(caddyfile.NewTestDispenser(test.text)); err != nil {
+			t.Fatal(err)
+		}
+		equal(t, "JSON", string(testbot.Must(json.Marshal(test.into))), strings.Join(strings.Fields(test.want), ""))
+	}
+}
+
+// TestConfigMistakes expects each error at the line that ends in "#".
+func TestConfigMistakes(t *testing.T) {
+	inFolderWithFiles(t)
+	check := func(text, want string) {
+		t.Helper()
+		_, err := adapt([]byte(text))
+		line := strings.Count(text[:strings.Index(text, " #")], "\n") + 1
+		contains(t, fmt.Sprint(err), want, fmt.Sprint("Caddyfile:", line))
+		if strings.Contains(fmt.Sprint(err), "hunter2") {
+			t.Errorf("the error repeats a password: %v", err)
+		}
+	}
+	for options, want := range map[string]string{
+		"agnet a https://a.example #":                                 `unknown option "agnet"; expected one of agent, allow_http`,
+		"discover\ndiscover #":                                        "option discover is repeated",
+		"discover yes #":                                              "discover takes no arguments",
+		"agent https://a.example #":                                   "agent takes <name> <url>",
+		"agent a http://a.example #\ncatalog":                         "must start with https://",
+		"agent {x} https://a.example #":                               `name "{x}" must be`,
+		"agent a https://a.example\nagent b https://A.example:443/ #": "agent a has the same URL",
+		"agent a https://a.example\nkey a partner.pem #":              `the name "a" is used twice`,
+		"agent chatgpt https://a.example\ncatalog #":                  `the name "chatgpt" is used twice`,
+		"agent a https://a.example {\nkeys_url a.example #\n}":        "a keys_url: the URL must start with https://",
+		"agent a https://a.example {\nnonce twice #\n}":               "not once, required or ignore",
+		"agent a https://a.example {\npurpose a\npurpose b #\n}":      "option purpose is repeated",
+		"agent a https://a.example {\noperator \"a b\" #\n}":          `operator "a b" must be`,
+		"key a missing.pem #":                                         "open missing.pem",
+		"key a bot.pem #":                                             "it is a private key, and a verifier needs only the public one; make that with: caddy web-bot-auth jwks bot.pem",
+		"key a registry.txt #":                                        "found no key",
+		"key a partner.pem\nkey b partner.pem #":                      "already pinned as a",
+		"registry partner.pem #":                                      "not a list of key-set URLs: line 1",
+		"registry http://registry.example #":                          "must start with https://",
+		"deny nobody #":                                               `"nobody" is not an https URL or a key thumbprint, nor a name`,
+		"key a partner.pem\nrequire chatgpt #":                        "add catalog",
+		"require https://a.example #":                                 "add an agent line",
+		"require #":                                                   "takes one or more arguments",
+		"authority a.example:443 #":                                   "without a scheme or port",
+		"require_components @bogus #":                                 "not supported",
+		"require_components @status #":                                "only for responses",
+		"max_lifetime 0 #":                                            "not a positive duration",
+		"clock_skew -1s #":                                            "must not be negative",
+		"max_body lots #":                                             "not a size",
+		"max_body 1GiB #":                                             "must be below 64 MiB",
+	} {
+		check("localhost {\nweb_bot_auth {\n"+options+"\n}\n}", want)
+	}
+	for options, want := range map[string]string{
+		"ca_file partner.pem #":                   "found no PEM certificate",
+		"allow_networks intranet #":               "allow_networks: invalid IP address",
+		"deny chatgpt #":                          "not an https URL or a key thumbprint",
+		"replay_store http://:hunter2@db #":       "unknown scheme",
+		"replay_store redis://:hunter2/x@db #":    "escape any special characters",
+		"replay_store redis://db hunter2 #":       "takes <redis-url>",
+		"fetch_timeout 1s\n}\nweb_bot_auth { #\n": "global option is repeated",
+	} {
+		check("{\nweb_bot_auth {\n"+options+"\n}\n}", want)
+	}
+	check("localhost {\nweb_bot_auth chatgpt #\n}", "takes its options in a block")
+	check("localhost {\n@m web_bot_auth http://a.example #\n}", "must start with https://")
+}
+
+// FuzzCaddyfile checks that a handler which adapts is also accepted as JSON.
+func FuzzCaddyfile(f *testing.F) {
+	// The options that name files are left out, so that the fuzzer opens none.
+	opensFiles := regexp.MustCompile(`key["` + "`" + `\s]|registry|ca_file|\{(\$|file)|<<|\\`)
+	f.Add(regexp.MustCompile(`(?s)\tkey partner.*\tcatalog`).ReplaceAllString(everyOption, "catalog"))
+	f.Add("web_bot_auth a {\noperator b\n}")
+	f.Add("web_bot_auth {\nallow_networks ::1\nreplay_store rediss://u:p@h/1\n}")
+	f.Fuzz(func(t *testing.T, text string) {
+		tokens, err := caddyfile.Tokenize([]byte(text), "Caddyfile")
+		if err != nil || opensFiles.MatchString(strings.ReplaceAll(text, "\r", "")) {
+			return
+		}
+		_ = new(Keystore).UnmarshalCaddyfile(caddyfile.NewDispenser(tokens))
+		_ = new(Matcher).UnmarshalCaddyfile(caddyfile.NewDispenser(tokens))
+		var adapted, loaded Handler
+		if adapted.UnmarshalCaddyfile(caddyfile.NewDispenser(tokens)) != nil {
+			return
+		}
+		if err := caddy.StrictUnmarshalJSON(testbot.Must(json.Marshal(adapted)), &loaded); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := compile(&loaded, deferPlaceholders); err != nil {
+			t.Fatal(err)
+		}
+	})
+}

@@ -1,0 +1,120 @@
+package webbotauth
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/dunglas/httpsfv"
+
+	"github.com/caddy-web-bot-auth/webbotauth/internal/agents"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
+)
+
+func TestRequire(t *testing.T) {
+	r, bot, other, down, otherDown := newRig(t), newBot(t), newBot(t), newBot(t), newBot(t)
+	down.Fail()
+	otherDown.Fail()
+	r.load(`https://a.test {
+		import tls
+		rewrite /alias %s
+		handle {
+			web_bot_auth {
+				agent bot %s
+				agent other %s
+				agent down %s
+				agent other-down %s
+				require bot %[4]s
+				max_body 4
+			}
+			respond in
+		}
+		handle_errors {
+			respond "error {http.webbotauth.reason}"
+		}
+	}`, agents.WellKnownPath, bot.URL, other.URL, down.URL, otherDown.URL)
+
+	mine, theirs := bot.Signature().Apply(home()), other.Signature().Apply(home())
+	const directory = "https://a.test" + agents.WellKnownPath
+	for _, test := range []struct {
+		req  *http.Request
+		want string
+	}{
+		{mine, "200 in Vary"},
+		{mine, "429 error replayed Accept-Signature"},
+		{theirs, "403 error  Accept-Signature"},
+		{theirs, "403 error replayed Accept-Signature"},
+		{home(), "403 error  Accept-Signature"},
+		{forged(bot).Apply(home()), "403 error bad_signature Accept-Signature"},
+		{withDigest(bot.Signature(), "https://a.test/", "too long"), "413 error body_too_large"},
+		{withDigest(other.Signature(), "https://a.test/", "too long"), "403 error body_too_large Accept-Signature"},
+		{down.Signature().Apply(home()), "503 error directory_unavailable Retry-After"},
+		{otherDown.Signature().Apply(home()), "403 error directory_unavailable Accept-Signature"},
+		{get(directory), "200 in"},
+		{request("HEAD", directory, nil), "200 "},
+		{request("POST", directory, nil), "403 error  Accept-Signature"},
+		{get(directory + "/../../secret"), "403 error  Accept-Signature"},
+		{get("https://a.test/alias"), "403 error  Accept-Signature"},
+	} {
+		got := r.do(test.req)
+		summary := fmt.Sprint(got.status, " ", got.body)
+		for _, name := range []string{"Vary", "Accept-Signature", "Retry-After"} {
+			if got.header[name] != nil {
+				summary += " " + name
+			}
+		}
+		equal(t, test.req.Method+" "+test.req.URL.Path, summary, test.want)
+	}
+}
+
+func TestRequireAnyone(t *testing.T) {
+	r, bot, stranger := newRig(t), newBot(t), newBot(t)
+	r.keystoreOpts = fmt.Sprint("replay_store redis://127.0.0.1:", testbot.FreePort())
+	r.serve("agent bot %s\nrequire *", bot.URL)
+	equal(t, "verified", r.do(bot.Signature().Without("nonce").Apply(home())).status, http.StatusOK)
+	equal(t, "no replay store", r.do(bot.Signature().Apply(home())).status, http.StatusServiceUnavailable)
+	equal(t, "unlisted", r.do(stranger.Signature().Apply(home())).status, http.StatusForbidden)
+	equal(t, "unsigned", r.do(home()).status, http.StatusForbidden)
+}
+
+// TestSigningOnlyWhenChallenged signs exactly what Accept-Signature asks for.
+func TestSigningOnlyWhenChallenged(t *testing.T) {
+	r, bot := newRig(t), newBot(t)
+	r.serve("agent bot %s\nrequire bot\nrequire_components @method @path content-digest\nnonce required", bot.URL)
+	for _, body := range []string{"", "order"} {
+		newRequest := func() *http.Request { return request("POST", "https://a.test/buy", strings.NewReader(body)) }
+		refused := r.do(newRequest())
+		equal(t, "status", refused.status, http.StatusForbidden)
+
+		accept := testbot.Must(httpsfv.UnmarshalDictionary(refused.header["Accept-Signature"]))
+		label := accept.Names()[0]
+		member, _ := accept.Get(label)
+		asked, req := member.(httpsfv.InnerList), newRequest()
+		s := testbot.NewSignature(bot.Key, "").Only(append(asked.Params.Names(), "keyid")...)
+		s.Label, s.Agent, s.Components = label, label+`="`+bot.ID()+`"`, nil
+		s.Values[`signature-agent;key="`+label+`"`] = `"` + bot.ID() + `"`
+		for _, name := range []string{"nonce", "tag"} {
+			value, _ := asked.Params.Get(name)
+			s.Param(name, value.(string))
+		}
+		for _, item := range asked.Items {
+			if s.Cover(item.Value.(string) + testbot.Must(httpsfv.Marshal(item.Params))); item.Value == "content-digest" {
+				req.Header.Set("Content-Digest", sha256Field(body))
+			}
+		}
+		equal(t, "asked for a digest", req.Header.Get("Content-Digest") != "", body != "")
+		r.expect("verified", s.Apply(req))
+	}
+}
+
+func TestChallengeAndVary(t *testing.T) {
+	r, bot := newRig(t), newBot(t)
+	varying := upstream(t, func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Vary", "Cookie") })
+	for options, want := range map[string]string{"": "", "challenge": `sig1=("@authority" "signature-agent";key="sig1");created;expires;tag="web-bot-auth"`} {
+		r.load("https://a.test {\nimport tls\nweb_bot_auth {\nagent bot %s\n%s\n}\nreverse_proxy %s\n}", bot.URL, options, varying)
+		unsigned, signed := r.do(home()), r.do(bot.Signature().Apply(home()))
+		equal(t, "unsigned", fmt.Sprint(unsigned.status, unsigned.header["Vary"], unsigned.header.Get("Accept-Signature")), "200 [Cookie]"+want)
+		equal(t, "signed", fmt.Sprint(signed.header["Vary"], signed.header.Get("Accept-Signature")), "[Signature Cookie]")
+	}
+}
