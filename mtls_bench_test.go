@@ -12,7 +12,7 @@ import (
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
 )
 
-// BenchmarkMTLSHandshake is a full handshake without the flag. Run it with -benchtime 20000x, so
+// BenchmarkMTLSHandshake is a full handshake without the flag. Run it with -benchtime 10000x, so
 // that the servers' start counts for little.
 func BenchmarkMTLSHandshake(b *testing.B) {
 	config := &tls.Config{ServerName: "a.test", RootCAs: ca.Pool()}
@@ -25,9 +25,10 @@ func BenchmarkMTLSHandshake(b *testing.B) {
 	})
 }
 
-// BenchmarkMTLSBulk sends 4 MiB each way on an open connection. Run it with -benchtime 500x.
+// BenchmarkMTLSBulk sends 1 MiB each way on an open connection. Run it with -benchtime 2000x.
 func BenchmarkMTLSBulk(b *testing.B) {
-	body := make([]byte, 4<<20)
+	b.Setenv("GOGC", "1000") // or collecting the echoed bodies drowns out the rest
+	body := make([]byte, 1<<20)
 	compareMTLS(b, func(r *rig) {
 		resp, err := r.client.Do(request(http.MethodPost, "https://a.test/", bytes.NewReader(body)))
 		if err != nil {
