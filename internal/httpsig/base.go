@@ -41,8 +41,11 @@ func (s *Signature) AppendComponents(base []byte, m *Message) ([]byte, error) {
 }
 
 // AppendParams appends the last line of the base, which depends on the signature alone.
-func (s *Signature) AppendParams(base []byte) ([]byte, error) {
-	params, err := httpsfv.Marshal(s.input)
+func (s *Signature) AppendParams(base []byte) (_ []byte, err error) {
+	params := s.serialised
+	if params == "" {
+		params, err = httpsfv.Marshal(s.input)
+	}
 	return append(append(base, `"@signature-params": `...), params...), err
 }
 

@@ -5,6 +5,7 @@
 package httpsig
 
 import (
+	"cmp"
 	"crypto"
 	"errors"
 	"fmt"
@@ -41,6 +42,8 @@ type Signature struct {
 	Err error
 
 	input httpsfv.InnerList
+	// serialised, if set by a Parser, stands in for input, whose parameters are then another request's.
+	serialised string
 }
 
 // Parse returns the first limit signatures that carry tag, given the lines of the Signature-Input
@@ -60,11 +63,7 @@ func Parse(inputLines, signatureLines []string, tag string, limit int) ([]Signat
 			signatures = append(signatures, Signature{Label: label, Err: errors.New("the Signature-Input member is not a list of components")})
 		} else if tagOf(input) == tag {
 			s := Signature{Label: label, input: input}
-			if valuesErr != nil {
-				s.Err = fmt.Errorf("field Signature is not a dictionary: %w", valuesErr)
-			} else {
-				s.Err = errors.Join(s.readParams(), s.readComponents(), s.readValue(values))
-			}
+			s.Err = cmp.Or(s.readParams(), s.readComponents(), s.readValue(values, valuesErr))
 			signatures = append(signatures, s)
 		}
 		if len(signatures) == limit {
@@ -82,7 +81,7 @@ func tagOf(input httpsfv.InnerList) string {
 
 func (s *Signature) readParams() error {
 	p := s.input.Params
-	return errors.Join(
+	return cmp.Or(
 		readParam(p, "created", &s.Created), readParam(p, "expires", &s.Expires),
 		readParam(p, "keyid", &s.KeyID), readParam(p, "alg", (*string)(&s.Alg)),
 		readParam(p, "nonce", &s.Nonce), readParam(p, "tag", &s.Tag),
@@ -120,7 +119,11 @@ func (s *Signature) readComponents() error {
 	return nil
 }
 
-func (s *Signature) readValue(values *httpsfv.Dictionary) error {
+// readValue takes the outcome of parsing the Signature field.
+func (s *Signature) readValue(values *httpsfv.Dictionary, err error) error {
+	if err != nil {
+		return fmt.Errorf("field Signature is not a dictionary: %w", err)
+	}
 	member, _ := values.Get(s.Label)
 	item, _ := member.(httpsfv.Item)
 	var ok bool

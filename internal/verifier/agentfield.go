@@ -9,6 +9,7 @@ import (
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/agents"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/memo"
 )
 
 // agentField is a parsed Signature-Agent, without the members that are to be ignored.
@@ -24,7 +25,7 @@ type agentMember struct {
 }
 
 // A bot sends the same value with every request.
-var agentFields memo[string, *agentField]
+var agentFields memo.Memo[string, agentField]
 
 // parseAgentField returns nil if the header has no Signature-Agent.
 func parseAgentField(header http.Header) *agentField {
@@ -33,14 +34,14 @@ func parseAgentField(header http.Header) *agentField {
 		return nil
 	}
 	text := strings.Join(lines, ", ")
-	field, ok := agentFields.get(text)
-	if !ok {
+	field := agentFields.Get(text)
+	if field == nil {
 		field = &agentField{}
 		if err := field.parse(text); err != nil {
 			field.err = fmt.Errorf("field Signature-Agent is not a dictionary or a string: %w", err)
 		}
 		if len(text) <= 256 && len(field.members) <= maxSignatures {
-			agentFields.put(text, field)
+			agentFields.Put(text, field)
 		}
 	}
 	return field

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/memo"
 )
 
 // Tag marks a signature as one of Web Bot Auth.
@@ -17,7 +18,6 @@ const (
 
 	// Only fields of the size that real signers send are remembered, which bounds the memory.
 	maxRememberedBytes = 1 << 10
-	maxRememberedParts = 24
 )
 
 // fields are the parsed Signature-Input and Signature of a request. Requests that reuse a verified
@@ -30,7 +30,10 @@ type fields struct {
 
 type fieldText struct{ input, signature string }
 
-var reusedFields memo[fieldText, *fields]
+var (
+	parser       = httpsig.Parser{Tag: Tag, Limit: maxSignatures}
+	reusedFields memo.Memo[fieldText, fields]
+)
 
 // parseFields returns nil for a request with no signature to check, and a failure if that is its fault.
 func parseFields(header http.Header) (*fields, Failure) {
@@ -42,10 +45,10 @@ func parseFields(header http.Header) (*fields, Failure) {
 		return nil, Failure{Malformed, "Signature-Input, Signature and Signature-Agent together exceed the limit of 8 KiB"}
 	}
 	text := fieldText{strings.Join(inputs, ", "), strings.Join(values, ", ")}
-	if f, ok := reusedFields.get(text); ok {
+	if f := reusedFields.Get(text); f != nil {
 		return f, passed
 	}
-	signatures, err := httpsig.Parse(inputs, values, Tag, maxSignatures)
+	signatures, err := parser.Parse(text.input, text.signature)
 	if err != nil {
 		return nil, Failure{Malformed, err.Error()}
 	}
@@ -64,11 +67,9 @@ func size(lines []string) (n int) {
 
 // remember keeps the fields for the next request that has the same text, if they are small.
 func (f *fields) remember() bool {
-	// Each component and parameter costs far more memory than its text.
-	parts := strings.Count(f.text.input, ";") + strings.Count(f.text.input, " ")
-	if len(f.text.input)+len(f.text.signature) > maxRememberedBytes || parts > maxRememberedParts {
+	if !httpsig.Small(f.text.input) || len(f.text.signature) > maxRememberedBytes {
 		return false
 	}
-	reusedFields.put(f.text, f)
+	reusedFields.Put(f.text, f)
 	return true
 }

@@ -18,8 +18,7 @@ import (
 )
 
 func remembered(r *http.Request) bool {
-	_, ok := reusedFields.get(fieldText{r.Header.Get("Signature-Input"), r.Header.Get("Signature")})
-	return ok
+	return reusedFields.Get(fieldText{r.Header.Get("Signature-Input"), r.Header.Get("Signature")}) != nil
 }
 
 func TestOnlyVerifiedReusableSignaturesAreRemembered(t *testing.T) {
