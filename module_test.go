@@ -10,6 +10,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -19,6 +20,7 @@ import (
 	"github.com/quic-go/quic-go/http3"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/testenv"
 	"github.com/caddy-web-bot-auth/webbotauth/signer"
 )
 
@@ -332,4 +334,12 @@ func withDigest(s *testbot.Signature, url, body string) *http.Request {
 func sha256Field(body string) string {
 	sum := sha256.Sum256([]byte(body))
 	return "sha-256=:" + base64.StdEncoding.EncodeToString(sum[:]) + ":"
+}
+
+// TestXcaddyBinary runs the binary that the steps in xcaddy.md gave.
+func TestXcaddyBinary(t *testing.T) {
+	binary := testenv.Path(t, "WEBBOTAUTH_XCADDY")
+	r, bot := newRig(t), newBot(t)
+	r.run(exec.CommandContext(t.Context(), binary, "run", "--config", r.write("Caddyfile", r.caddyfile(fmt.Sprintf(protocolSite, bot.URL)))))
+	r.expectAllProtocols(bot)
 }

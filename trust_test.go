@@ -29,10 +29,10 @@ func TestWhenTheCatalogApplies(t *testing.T) {
 	}
 }
 
-// withCatalog replaces the built-in agents by one on loopback.
-func withCatalog(t *testing.T, entry agents.Entry) {
+// withCatalog replaces the built-in agents by some on loopback.
+func withCatalog(t *testing.T, entries ...agents.Entry) {
 	original := agents.Catalog
-	agents.Catalog = func() []agents.Entry { return []agents.Entry{entry} }
+	agents.Catalog = func() []agents.Entry { return entries }
 	t.Cleanup(func() { agents.Catalog = original })
 }
 
