@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"strconv"
 
 	"golang.org/x/net/http/httpguts"
 
@@ -15,8 +16,8 @@ import (
 	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
 )
 
-// maxBufferedBody bounds a body that must be held in memory to digest it.
-const maxBufferedBody = 64 << 20
+// MaxBufferedBody bounds a body that must be held in memory to digest it: one without GetBody.
+const MaxBufferedBody = 64 << 20
 
 // outgoing describes the request as net/http will send it.
 func outgoing(r *http.Request) (httpsig.Message, error) {
@@ -32,37 +33,51 @@ func outgoing(r *http.Request) (httpsig.Message, error) {
 	}, err
 }
 
-// addDigest sets Content-Digest if it is among the components, and returns those that apply to r.
-func addDigest(r *http.Request, components []httpsig.Component) ([]httpsig.Component, error) {
-	if !slices.ContainsFunc(components, httpsig.Component.IsDigest) {
-		return components, nil
+// prepare makes the covered fields what net/http will send, and returns the components that apply to r.
+func (s *Signer) prepare(r *http.Request) ([]httpsig.Component, error) {
+	components := s.components
+	if s.CoversBody() {
+		if r.Body == nil || r.Body == http.NoBody {
+			components = slices.DeleteFunc(slices.Clone(components), httpsig.Component.IsDigest)
+		} else if err := addDigest(r); err != nil {
+			return nil, err
+		}
 	}
-	if r.Body == nil || r.Body == http.NoBody {
-		return slices.DeleteFunc(slices.Clone(components), httpsig.Component.IsDigest), nil
+	for _, c := range components {
+		switch {
+		case c.Name == "content-length" && r.ContentLength > 0:
+			r.Header.Set("Content-Length", strconv.FormatInt(r.ContentLength, 10))
+		case c.Name == "user-agent" && r.UserAgent() == "": // an empty one is not sent
+			return nil, fmt.Errorf("component %s: %w", c, httpsig.ErrAbsent)
+		}
 	}
+	return components, nil
+}
+
+func addDigest(r *http.Request) error {
 	if r.GetBody == nil {
 		if err := bufferBody(r); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	body, err := r.GetBody()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer body.Close()
 	value, err := digest.Of(body)
 	r.Header.Set(digest.Field, value)
-	return components, err
+	return err
 }
 
 func bufferBody(r *http.Request) error {
 	defer r.Body.Close()
-	content, err := io.ReadAll(io.LimitReader(r.Body, maxBufferedBody+1))
+	content, err := io.ReadAll(io.LimitReader(r.Body, MaxBufferedBody+1))
 	if err != nil {
 		return fmt.Errorf("reading the body for its digest: %w", err)
 	}
-	if len(content) > maxBufferedBody {
-		return fmt.Errorf("the body exceeds the %d MiB that can be buffered for its digest", maxBufferedBody>>20)
+	if len(content) > MaxBufferedBody {
+		return fmt.Errorf("the body exceeds the %d MiB that can be buffered for its digest", MaxBufferedBody>>20)
 	}
 	r.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(content)), nil }
 	r.Body, err = r.GetBody()

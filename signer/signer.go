@@ -5,6 +5,8 @@
 //	key, err := signer.LoadKey("bot.pem")
 //	s, err := signer.New(signer.Config{Key: key, Agent: "https://bot.example"})
 //	client := &http.Client{Transport: s.Transport(nil)}
+//
+// [Directory] publishes the bot's keys.
 package signer
 
 import (
@@ -50,7 +52,8 @@ type Config struct {
 	// Profile defaults to [Cloudflare].
 	Profile Profile
 	// Components are covered besides @authority and the agent: "@method", "@path", a header's name.
-	// "content-digest" makes the signer add that header to each request that has a body.
+	// "content-digest" makes the signer add that header to each request that has a body. Any other
+	// must be set by the caller: what net/http adds by itself comes too late to be signed.
 	Components []string
 	// Lifetime defaults to [DefaultLifetime].
 	Lifetime time.Duration
@@ -120,6 +123,9 @@ func (s *Signer) setAgent() error {
 	return nil
 }
 
+// unsignable are the fields of a single hop, and those that hold the signature.
+var unsignable = []string{"connection", "keep-alive", "proxy-connection", "transfer-encoding", "signature", "signature-input"}
+
 func (s *Signer) addComponents() error {
 	for _, text := range s.config.Components {
 		c, err := httpsig.ParseComponent(text)
@@ -128,6 +134,8 @@ func (s *Signer) addComponents() error {
 			return err
 		case s.config.Profile == Cloudflare && !c.Plain():
 			return fmt.Errorf("the cloudflare profile cannot cover %s; use the ietf profile", c)
+		case slices.Contains(unsignable, c.Name):
+			return fmt.Errorf("component %s cannot be covered: it changes after signing", c)
 		case !slices.ContainsFunc(s.components, c.Equal):
 			s.components = append(s.components, c)
 		}
@@ -141,6 +149,11 @@ func (s *Signer) addComponents() error {
 // KeyID returns the key's RFC 7638 thumbprint, which signatures carry as keyid.
 func (s *Signer) KeyID() string { return s.key.Thumbprint }
 
+// CoversBody reports whether requests with a body get a Content-Digest.
+func (s *Signer) CoversBody() bool {
+	return slices.ContainsFunc(s.components, httpsig.Component.IsDigest)
+}
+
 // Sign sets the signature headers of an outgoing request, with a fresh nonce, in place of any that
 // it has. Covered parts of the request must not change afterwards.
 func (s *Signer) Sign(r *http.Request) error {
@@ -148,7 +161,7 @@ func (s *Signer) Sign(r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	components, err := addDigest(r, s.components)
+	components, err := s.prepare(r)
 	if err != nil {
 		return err
 	}
