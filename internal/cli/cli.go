@@ -2,14 +2,23 @@
 package cli
 
 import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/caddy-web-bot-auth/webbotauth/internal/directory"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/pemcerts"
 )
 
 // Commands returns the subcommands.
-func Commands() []*cobra.Command { return nil }
+func Commands() []*cobra.Command {
+	return []*cobra.Command{keygenCommand(), jwksCommand(), signCommand(), checkCommand(), explainCommand()}
+}
 
 // Printable escapes whatever in text a terminal would act on.
 func Printable(text string) string {
@@ -22,4 +31,43 @@ func Printable(text string) string {
 		}
 	}
 	return out.String()
+}
+
+// lines is output for a terminal. Text from outside can neither start a line nor steer the terminal.
+type lines []string
+
+func (l *lines) add(format string, args ...any) {
+	*l = append(*l, Printable(fmt.Sprintf(format, args...)))
+}
+
+func (l *lines) print(cmd *cobra.Command) error {
+	_, err := fmt.Fprintln(cmd.OutOrStdout(), strings.Join(*l, "\n"))
+	return err
+}
+
+func printJSON[T any](cmd *cobra.Command, value T) error {
+	encoder := json.NewEncoder(cmd.OutOrStdout())
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(value)
+}
+
+// open takes "-" for standard input.
+func open(cmd *cobra.Command, path string) (io.ReadCloser, error) {
+	if path == "-" {
+		return io.NopCloser(cmd.InOrStdin()), nil
+	}
+	return os.Open(path)
+}
+
+const caFileUsage = "`PEM` file of roots to trust for the fetch, besides the system's"
+
+func newFetcher(caFile string, options directory.Options) (*directory.Fetcher, error) {
+	if caFile != "" {
+		roots, err := pemcerts.WithSystem(caFile)
+		if err != nil {
+			return nil, err
+		}
+		options.Roots = roots.Pool
+	}
+	return directory.NewFetcher(options), nil
 }

@@ -1,0 +1,70 @@
+package explain
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/caddy-web-bot-auth/webbotauth/internal/verifier"
+)
+
+var causes = map[verifier.Reason]string{
+	verifier.Malformed:         "A signature header breaks the syntax of RFC 9421. Look for missing quotes, and for a value that was cut short or wrapped.",
+	verifier.MissingParameter:  "Add the missing parameter to Signature-Input, and sign again.",
+	verifier.MissingComponent:  "Cover @authority, the Signature-Agent header and whatever the site asks for in Accept-Signature, and send every header that is covered.",
+	verifier.Expired:           "Sign each request just before sending it, and check the signer's clock.",
+	verifier.NotYetValid:       "Check the signer's clock.",
+	verifier.LifetimeTooLong:   "Set expires closer to created. A minute is enough.",
+	verifier.AlgorithmMismatch: "Set alg to the algorithm of the key that keyid names, such as ed25519, or leave it out.",
+	verifier.BadSignature:      "None of the usual mistakes explains it. Compare the signature base with the signer's, byte for byte. If they are equal, the signer's key is not the one that keyid names.",
+	verifier.BadDigest:         "The body is not the one that was digested. Digest the bytes as they are sent, after any compression, and mind a final newline.",
+	verifier.KeyExpired:        "Sign with a current key, or correct this key's nbf and exp.",
+	verifier.TestKey:           "Make a key of your own with: caddy web-bot-auth keygen --out bot.pem",
+	verifier.Replayed:          "This nonce was used before. Sign again for every request, retry and redirect.",
+	verifier.Denied:            "The site refuses this agent or key. Only its operator can change that.",
+	verifier.BadCertificate:    "The TLS client certificate is not one that the site accepts. Check its issuer, dates and names.",
+
+	verifier.UnknownAgent:           "The site verifies only the agents that it knows. Ask its operator to add the URL in Signature-Agent.",
+	verifier.UnknownKey:             "keyid must be the RFC 7638 thumbprint of a key that the agent publishes. A key that was just added may take until the directory's max-age to be seen.",
+	verifier.DirectoryUnavailable:   "The keys must be at a public address, over HTTPS, with no redirect. Test that with: caddy web-bot-auth check URL",
+	verifier.UnknownAuthority:       "Send the request to the site's own host name. If this is it, the operator must put it in the site address or the authority option.",
+	verifier.InsecureTransport:      "Send the request over HTTPS. If it was, the operator must list the load balancer in trusted_proxies.",
+	verifier.Unsupported:            "Sign without the feature that is named.",
+	verifier.BodyTooLarge:           "Send a smaller body, or do not cover content-digest.",
+	verifier.Busy:                   "The server is at one of its limits. Try again later.",
+	verifier.ReplayStoreUnavailable: "The server cannot record nonces at the moment. Try again later.",
+}
+
+// causeOf returns the likely cause of the verdict, which for a failure is the first signature's.
+func causeOf(r *verifier.Request, verdict *verifier.Verdict, reports []verifier.Report) string {
+	if verdict.Status() == verifier.Unsigned {
+		return whyUnsigned(r)
+	}
+	cause := causes[verdict.Reason]
+	if len(reports) == 0 {
+		return cause
+	}
+	const year33000 = 1e12
+	switch s := reports[0].Signature; {
+	case verdict.Reason == verifier.Expired:
+		return fmt.Sprintf("The signature expired %v ago. %s", between(s.Expires, r.Now), cause)
+	case verdict.Reason == verifier.NotYetValid && s.Created >= year33000, verdict.Reason == verifier.LifetimeTooLong && s.Expires >= year33000:
+		return "The signer counts in milliseconds. created and expires are Unix time in seconds."
+	case verdict.Reason == verifier.NotYetValid:
+		return fmt.Sprintf("The signature is dated %v ahead. %s", between(s.Created, r.Now), cause)
+	}
+	return cause
+}
+
+func between(unix int64, now time.Time) time.Duration {
+	return now.Sub(time.Unix(unix, 0)).Abs().Truncate(time.Second)
+}
+
+func whyUnsigned(r *verifier.Request) string {
+	switch header := r.Message.Header; {
+	case header["Signature-Input"] != nil:
+		return `No signature has tag="web-bot-auth". Add that parameter, with its quotes, and sign again.`
+	case header["Signature"] != nil, header["Signature-Agent"] != nil:
+		return "The Signature-Input header is missing. Send it along with Signature and Signature-Agent."
+	}
+	return "The request has no signature headers. If the sender added them, a redirect or a proxy dropped them."
+}

@@ -1,0 +1,120 @@
+// Package explain says why a request got its verdict. It never changes one.
+package explain
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/verifier"
+)
+
+// Explanation holds nothing from the verifier's config: no name, operator or purpose.
+type Explanation struct {
+	// Request is the method and the URL, as the verifier saw them.
+	Request string `json:"request"`
+	Outcome
+	// Cause is the likely cause of a failure, and its fix.
+	Cause string `json:"cause,omitempty"`
+	// Method, Agent and KeyID are set only for a verified request.
+	Method     verifier.Method `json:"method,omitempty"`
+	Agent      string          `json:"agent,omitempty"`
+	KeyID      string          `json:"keyid,omitempty"`
+	Signatures []Signature     `json:"signatures"`
+}
+
+// Outcome is the verdict on a request or on one signature.
+type Outcome struct {
+	Status verifier.Status `json:"status"`
+	Reason verifier.Reason `json:"reason,omitempty"`
+	Detail string          `json:"detail,omitempty"`
+}
+
+// Signature is how one signature fared.
+type Signature struct {
+	Label string `json:"label"`
+	Outcome
+	ClaimedAgent string `json:"claimed_agent,omitempty"`
+	// Checks are in order, and end with the first that failed.
+	Checks []Check `json:"checks"`
+	Base   string  `json:"base,omitempty"`
+	// Mistake names the signer's mistake under which the signature would have matched.
+	Mistake string `json:"mistake,omitempty"`
+}
+
+// Check is one step of verification.
+type Check struct {
+	Name   string `json:"name"`
+	Passed bool   `json:"passed"`
+}
+
+func outcomeOf(v *verifier.Verdict) Outcome { return Outcome{v.Status(), v.Reason, v.Detail} }
+
+// Of verifies a request and explains it in full, for someone who has all of that request.
+func Of(v *verifier.Verifier, r *verifier.Request) *Explanation {
+	verdict, reports := v.Explain(r)
+	return build(r, &verdict, reports)
+}
+
+// ForSender explains the verdict that a server gave, to whoever sent the request.
+func ForSender(v *verifier.Verifier, r *verifier.Request, given *verifier.Verdict) *Explanation {
+	again, reports := v.Explain(r)
+	e := build(r, given, reports)
+	byCertificate := given.Method == verifier.ByCertificate || (given.Failed() && again.Status() == verifier.Unsigned)
+	if !byCertificate && (again.Reason != given.Reason || again.Status() != given.Status()) {
+		e.Cause = "The checks below were run a second time, with another outcome: the request or the keys changed after the verdict was given."
+	}
+	for i, report := range reports {
+		if !report.Verdict.Verified() && report.Base != "" {
+			e.Signatures[i].Base = withhold(report.Base, report.Signature.Components)
+		}
+	}
+	return e
+}
+
+func build(r *verifier.Request, verdict *verifier.Verdict, reports []verifier.Report) *Explanation {
+	m := &r.Message
+	e := &Explanation{
+		Request: strings.TrimSuffix(m.Method+" "+m.Scheme+"://"+m.Authority()+m.Path()+"?"+m.Query(), "?"),
+		Outcome: outcomeOf(verdict), Cause: causeOf(r, verdict, reports),
+		Method: verdict.Method, Agent: verdict.Agent, KeyID: verdict.KeyID, Signatures: make([]Signature, len(reports)),
+	}
+	for i, report := range reports {
+		s := Signature{Label: report.Signature.Label, Outcome: outcomeOf(&report.Verdict), ClaimedAgent: report.Verdict.Claim.Agent, Base: report.Base}
+		for _, name := range report.Passed {
+			s.Checks = append(s.Checks, Check{name, true})
+		}
+		if report.Failed != "" {
+			s.Checks = append(s.Checks, Check{report.Failed, false})
+		}
+		e.Signatures[i] = s
+	}
+	// Only one signature is diagnosed, which bounds the work that a forged request can cause.
+	if i := slices.IndexFunc(e.Signatures, func(s Signature) bool { return s.Reason == verifier.BadSignature }); i >= 0 {
+		if m := diagnose(&reports[i], m); m != nil {
+			e.Signatures[i].Mistake = m.name
+			if i == 0 && e.Reason == verifier.BadSignature {
+				e.Cause = m.cause
+			}
+		}
+	}
+	return e
+}
+
+// sendersOwn are the fields that come from the sender, whatever stands between it and the server.
+var sendersOwn = []string{
+	"accept", "accept-encoding", "accept-language", "content-digest", "content-length", "content-type",
+	"date", "from", "referer", "signature", "signature-agent", "signature-input", "user-agent",
+}
+
+// withhold hides the values of other fields. Anyone can claim to cover a field, so without this the
+// base would show what a proxy added: an internal address, or the secret that it shares with the server.
+func withhold(base string, components []httpsig.Component) string {
+	lines := strings.Split(base, "\n")
+	for i, c := range components {
+		if !strings.HasPrefix(c.Name, "@") && !slices.Contains(sendersOwn, c.Name) {
+			lines[i] = c.String() + ": (withheld until the signature verifies)"
+		}
+	}
+	return strings.Join(lines, "\n")
+}
