@@ -1,0 +1,189 @@
+package webbotauth
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/caddy-web-bot-auth/webbotauth/internal/digest"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/explain"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/testenv"
+)
+
+const (
+	explainURL = "https://a.test/explain"
+	// explainSite takes the handler's options, and further directives.
+	explainSite = "https://a.test {\nimport tls\nweb_bot_auth_explain /explain\nweb_bot_auth {\n%s\n}\n%s\n}"
+)
+
+func explained(r *rig, req *http.Request) (e explain.Explanation) {
+	r.t.Helper()
+	if got := r.do(req); got.status != http.StatusOK || json.Unmarshal([]byte(got.body), &e) != nil {
+		r.t.Fatalf("status %d, body %q", got.status, got.body)
+	}
+	return e
+}
+
+func explainLacks(t *testing.T, text string, unwanted ...string) {
+	t.Helper()
+	for _, part := range unwanted {
+		if strings.Contains(text, part) {
+			t.Errorf("%q is in:\n%s", part, text)
+		}
+	}
+}
+
+func TestExplainEndpoint(t *testing.T) {
+	r, bot := newRig(t), newBot(t)
+	r.load(explainSite, "agent bot "+bot.URL, "respond site")
+	equal(t, "another path", r.do(home()).body, "site")
+	equal(t, "unsigned", explained(r, get(explainURL)).Status, "unsigned")
+
+	sum := testbot.Must(digest.Of(strings.NewReader("body")))
+	post := func() *http.Request {
+		return request(http.MethodPost, explainURL, strings.NewReader("body"), "Content-Digest", sum, "X-Job", "7")
+	}
+	signature := bot.Signature().Cover("content-digest", "x-job")
+	e := explained(r, signature.Apply(post()))
+	equal(t, "status", e.Status, "verified")
+	equal(t, "its signature, which is no replay of itself", e.Signatures[0].Status, "verified")
+	equal(t, "agent", e.Agent, bot.ID())
+	contains(t, e.Signatures[0].Base, "\"@authority\": a.test\n", `"x-job": 7`)
+
+	e = explained(r, signature.Apply(post()))
+	checks := e.Signatures[0].Checks
+	equal(t, "reason", e.Reason, "replayed")
+	equal(t, "last check", checks[len(checks)-1], explain.Check{Name: "any nonce is new"})
+
+	e = explained(r, bot.Signature().CoverAs("@authority", "a.test:443").Apply(get(explainURL)))
+	equal(t, "reason", e.Reason, "bad_signature")
+	equal(t, "mistake", e.Signatures[0].Mistake, "default_port")
+}
+
+func TestExplainEndpointRevealsNothing(t *testing.T) {
+	r, bot, down := newRig(t), newBot(t), newBot(t)
+	down.Fail()
+	r.load(explainSite, fmt.Sprintf("agent secret-name %s {\noperator secret-operator\npurpose secret-purpose\n}\nagent secret-other https://b.test {\nkeys_url %s/secret-url\n}", bot.URL, down.URL), "")
+	for _, accept := range []string{"text/html", "*/*"} {
+		for want, signature := range map[string]*testbot.Signature{
+			"verified":              bot.Signature(),
+			"bad_signature":         forged(bot).Cover("x-from-proxy", "cookie", "authorization"),
+			"directory_unavailable": testbot.NewSignature(bot.Key, `"https://b.test"`),
+			"unknown_agent":         testbot.NewSignature(bot.Key, `"https://c.test"`),
+		} {
+			got := r.do(signature.Apply(get(explainURL, "Accept", accept, "Cookie", "a=secret", "Authorization", "secret", "X-From-Proxy", "secret")))
+			contains(t, got.body, want)
+			explainLacks(t, got.body, "secret", down.URL)
+			equal(t, "Cache-Control", got.header.Get("Cache-Control"), "no-store")
+			contains(t, got.header.Get("Content-Security-Policy"), "default-src 'none'")
+		}
+	}
+}
+
+func TestExplainEndpointKeepsTextAsText(t *testing.T) {
+	const hostile = `<script>x</script>{{{mul 111 3}}}[[mul 111 3]]{http.request.remote.host}`
+	r, bot := newRig(t), newBot(t)
+	for _, delimiters := range []string{"{{ }}", "[[ ]]"} {
+		r.client.CloseIdleConnections()
+		r.load("https://a.test {\nimport tls\nroute {\ntemplates {\nmime text/html application/json\nbetween %s\n}\nweb_bot_auth {\nagent bot %s\n}\nweb_bot_auth_explain\n}\n}", delimiters, bot.URL)
+		e := explained(r, forged(bot).Cover("user-agent").Apply(get(explainURL, "User-Agent", hostile)))
+		contains(t, e.Signatures[0].Base, hostile)
+		page := r.do(forged(bot).Cover("user-agent").Apply(get(explainURL, "User-Agent", hostile, "Accept", "text/html"))).body
+		contains(t, page, "&lt;script&gt;x&lt;/script&gt;&#123;&#123;&#123;mul 111 3}}}&#91;&#91;mul 111 3]]&#123;http.request.remote.host}")
+		explainLacks(t, page, "<script")
+	}
+}
+
+func TestExplainEndpointInOtherPlaces(t *testing.T) {
+	r, bot := newRig(t), newBot(t)
+	r.load(explainSite+`
+		https://b.test {
+			import tls
+			web_bot_auth_explain
+		}
+		https://example.com {
+			import tls
+			route {
+				web_bot_auth {
+					agent bot %s
+				}
+				request_header X-Job changed
+				web_bot_auth_explain
+			}
+		}`, "agent bot "+bot.URL+"\nrequire bot", "handle_errors {\nweb_bot_auth_explain\n}", bot.URL)
+
+	equal(t, "refused", explained(r, forged(bot).Apply(home())).Reason, "bad_signature")
+
+	alone := r.do(get("https://b.test/"))
+	equal(t, "status without a handler", alone.status, http.StatusInternalServerError)
+	contains(t, alone.body, "add web_bot_auth to this site")
+
+	changed := explained(r, bot.Signature().Cover("x-job").Apply(get("https://example.com/", "X-Job", "7")))
+	equal(t, "the handler's verdict", changed.Status, "verified")
+	contains(t, changed.Cause, "changed after the verdict")
+}
+
+func TestExplainEndpointWithCertificate(t *testing.T) {
+	r := newRig(t)
+	r.load(`https://a.test {
+		tls DIR/site.pem DIR/site.pem {
+			client_auth {
+				mode request
+			}
+		}
+		web_bot_auth {
+			client_cert partner {
+				ca_file DIR/ca.pem
+				san partner.test
+			}
+		}
+		web_bot_auth_explain
+	}`)
+	r.client.Transport.(*http.Transport).TLSClientConfig.Certificates = []tls.Certificate{
+		ca.Issue(&x509.Certificate{DNSNames: []string{"partner.test"}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}),
+	}
+	e := explained(r, home())
+	equal(t, "status", e.Status, "verified")
+	equal(t, "method", e.Method, "mtls")
+	equal(t, "cause", e.Cause, "")
+}
+
+// explainBrowse returns the page at a loopback URL as Chromium has parsed it. No name resolves.
+func explainBrowse(t *testing.T, url string, flags ...string) string {
+	t.Helper()
+	flags = append(flags, "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
+		"--disable-component-update", "--disable-sync", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+		"--user-data-dir="+t.TempDir(), "--dump-dom")
+	if os.Geteuid() == 0 {
+		flags = append(flags, "--no-sandbox")
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	defer cancel()
+	var stderr strings.Builder
+	cmd := exec.CommandContext(ctx, testenv.Program(t, "chromium"), append(flags, url)...)
+	cmd.Stderr, cmd.WaitDelay = &stderr, 10*time.Second
+	page, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("chromium: %v\n%s", err, &stderr)
+	}
+	return string(page)
+}
+
+func TestBrowserIsVerifiedThroughRelay(t *testing.T) {
+	r, bot := newRig(t), newBot(t)
+	relay := relaySite(r, bot, fmt.Sprint("https://127.0.0.1:", r.https), relayTrust+"components @path user-agent", "")
+	r.load("%s", strings.NewReplacer("//a.test", "//127.0.0.1", "//relay.test", "//127.0.0.1").Replace(fmt.Sprintf(explainSite, "agent bot "+bot.URL, "")+relay))
+
+	page := explainBrowse(t, fmt.Sprintf("http://127.0.0.1:%d/explain", r.http), "--user-agent=</pre><h1>owned</h1><script>document.title=1</script>")
+	contains(t, page, "<h1>verified</h1>", "&lt;/pre&gt;&lt;h1&gt;owned&lt;/h1&gt;&lt;script&gt;")
+	explainLacks(t, page, "<script", "<h1>owned")
+}
