@@ -106,7 +106,7 @@ func (r refusal) Error() string {
 	case v.Failed():
 		return "web_bot_auth: " + string(v.Reason)
 	}
-	return "web_bot_auth: a signature is required"
+	return "web_bot_auth: only verified bots are admitted here"
 }
 
 func (p *policy) wantsNonce() bool { return p.verifier.Nonce == verifier.NonceRequired }

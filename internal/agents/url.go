@@ -123,6 +123,9 @@ func NormalHost(host string) (string, error) {
 		return addr.String(), nil
 	}
 	name, err := hostNames.ToASCII(host)
+	if err == nil && name != host {
+		name, err = hostNames.ToASCII(name) // idna encodes some text that it then refuses, such as bad UTF-8
+	}
 	name = strings.TrimSuffix(name, ".")
 	if err != nil || strings.Contains("."+name+".", "..") || strings.Trim(name, lowerAlphanumeric+".-_") != "" {
 		return "", fmt.Errorf("%.100q is not a host name", host)
