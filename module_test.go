@@ -343,3 +343,11 @@ func TestXcaddyBinary(t *testing.T) {
 	r.run(exec.CommandContext(t.Context(), binary, "run", "--config", r.write("Caddyfile", r.caddyfile(fmt.Sprintf(protocolSite, bot.URL)))))
 	r.expectAllProtocols(bot)
 }
+
+func TestSignatureReachesTheUpstream(t *testing.T) {
+	r, bot := newRig(t), newBot(t)
+	r.load("https://a.test {\nimport tls\nweb_bot_auth {\nagent bot %s\n}\nreverse_proxy %s\n}", bot.URL,
+		upstream(t, func(w http.ResponseWriter, req *http.Request) { fmt.Fprint(w, headerLines(req)) }))
+	req := bot.Signature().Apply(home())
+	contains(t, r.do(req).body, headerLines(req))
+}
