@@ -16,10 +16,12 @@ import (
 
 func (r *rig) adminURL(path string) string { return fmt.Sprint("http://127.0.0.1:", r.admin, path) }
 
-// askAdmin uses a new connection, because each reload replaces the admin server.
+// oneShot keeps no connection, because each reload replaces the admin server.
+var oneShot = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+
 func (r *rig) askAdmin(method, path string) reply {
 	r.t.Helper()
-	return r.doWith(&http.Client{Transport: &http.Transport{DisableKeepAlives: true}}, request(method, r.adminURL(path), nil))
+	return r.doWith(oneShot, request(method, r.adminURL(path), nil))
 }
 
 func (r *rig) adminStatus(method, path string) (s status) {
@@ -35,9 +37,11 @@ func (r *rig) status() status { return r.adminStatus("GET", statusPath) }
 
 func (r *rig) refresh(name string) { r.adminStatus("POST", refreshPath+"?name="+url.QueryEscape(name)) }
 
-func (r *rig) metric(series string) float64 {
+func (r *rig) metric(name string) float64 { return r.series(metricPrefix + name) }
+
+func (r *rig) series(series string) float64 {
 	r.t.Helper()
-	match := regexp.MustCompile(`(?m)^` + regexp.QuoteMeta(metricPrefix+series) + ` (.*)$`).FindStringSubmatch(r.askAdmin("GET", "/metrics").body)
+	match := regexp.MustCompile(`(?m)^` + regexp.QuoteMeta(series) + ` (.*)$`).FindStringSubmatch(r.askAdmin("GET", "/metrics").body)
 	if match == nil {
 		r.t.Fatalf("there is no metric %s", series)
 	}

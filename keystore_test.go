@@ -32,24 +32,35 @@ func slow(t *testing.T) {
 	t.Parallel()
 }
 
+// try returns the verdict, unless a reload closed the connection first.
+func (r *rig) try(req *http.Request) (got placeholders, answered bool) {
+	resp, err := r.client.Do(req)
+	if err != nil {
+		return got, false
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	if err != nil {
+		return got, false
+	}
+	return r.decode(reply{status: resp.StatusCode, body: string(body)}), true
+}
+
 // traffic sends signed requests without pause until the returned function is called, and expects
-// each to verify. Requests whose connection a reload closed do not count.
+// each to verify.
 func (r *rig) traffic(sign func() *testbot.Signature) (stop func() int64) {
 	var stopped atomic.Bool
 	var answered atomic.Int64
 	var senders sync.WaitGroup
-	client := r.newClient(&http.Transport{})
 	for range 2 {
 		senders.Go(func() {
 			for !stopped.Load() {
 				// A POST, because net/http would send a GET again by itself, with the same nonce.
-				resp, err := client.Do(sign().Apply(request("POST", "https://a.test/", nil)))
-				if err != nil {
+				got, ok := r.try(sign().Apply(request("POST", "https://a.test/", nil)))
+				if !ok {
 					continue
 				}
-				body, err := io.ReadAll(resp.Body)
-				resp.Body.Close()
-				if got := r.decode(reply{body: string(body)}); err == nil && !got.Verified {
+				if !got.Verified {
 					r.t.Errorf("a valid request got %+v", got)
 					return
 				}
@@ -61,7 +72,7 @@ func (r *rig) traffic(sign func() *testbot.Signature) (stop func() int64) {
 	return func() int64 {
 		stopped.Store(true)
 		senders.Wait()
-		client.CloseIdleConnections()
+		r.client.CloseIdleConnections()
 		return answered.Load()
 	}
 }
