@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strconv"
 
 	"golang.org/x/net/http/httpguts"
@@ -32,16 +33,17 @@ func outgoing(r *http.Request) (httpsig.Message, error) {
 	}, err
 }
 
-// prepare makes the covered fields what net/http will send, and returns the coverage that applies to r.
-func (s *Signer) prepare(r *http.Request) (*coverage, error) {
-	covered := &s.withoutBody
-	if s.CoversBody() && r.Body != nil && r.Body != http.NoBody {
-		covered = &s.withBody
-		if err := addDigest(r); err != nil {
+// prepare makes the covered fields what net/http will send, and returns the components that apply to r.
+func (s *Signer) prepare(r *http.Request) ([]httpsig.Component, error) {
+	components := s.components
+	if s.CoversBody() {
+		if r.Body == nil || r.Body == http.NoBody {
+			components = slices.DeleteFunc(slices.Clone(components), httpsig.Component.IsDigest)
+		} else if err := addDigest(r); err != nil {
 			return nil, err
 		}
 	}
-	for _, c := range covered.Components {
+	for _, c := range components {
 		switch {
 		case c.Name == "content-length" && r.ContentLength > 0:
 			r.Header.Set("Content-Length", strconv.FormatInt(r.ContentLength, 10))
@@ -49,7 +51,7 @@ func (s *Signer) prepare(r *http.Request) (*coverage, error) {
 			return nil, fmt.Errorf("component %s: %w", c, httpsig.ErrAbsent)
 		}
 	}
-	return covered, nil
+	return components, nil
 }
 
 func addDigest(r *http.Request) error {

@@ -12,6 +12,7 @@ package signer
 import (
 	"cmp"
 	"crypto"
+	"crypto/rand"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -66,8 +67,6 @@ type Signer struct {
 	key        *keys.Key
 	agentField string
 	components []httpsig.Component
-
-	withBody, withoutBody coverage
 }
 
 // LoadKey reads a private key from a PEM or JWK file.
@@ -102,8 +101,6 @@ func New(config Config) (*Signer, error) {
 	if err := errors.Join(s.setAgent(), s.addComponents()); err != nil {
 		return nil, err
 	}
-	s.withBody = newCoverage(s.components, key)
-	s.withoutBody = newCoverage(slices.DeleteFunc(slices.Clone(s.components), httpsig.Component.IsDigest), key)
 	return s, nil
 }
 
@@ -164,7 +161,7 @@ func (s *Signer) Sign(r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	covered, err := s.prepare(r)
+	components, err := s.prepare(r)
 	if err != nil {
 		return err
 	}
@@ -173,17 +170,20 @@ func (s *Signer) Sign(r *http.Request) error {
 		r.Header["Signature-Agent"] = []string{s.agentField}
 	}
 
+	var nonce [64]byte // the size that Cloudflare's verifier library insists on
+	rand.Read(nonce[:])
 	now := s.config.Now()
-	params := covered.params(now, now.Add(s.config.Lifetime))
-	base, err := covered.AppendComponents(make([]byte, 0, 512), &message)
+	signature, err := httpsig.New(label, components, httpsig.Params{
+		Created: now.Unix(), Expires: now.Add(s.config.Lifetime).Unix(), KeyID: s.key.Thumbprint,
+		Alg: s.key.Algorithms[0], Nonce: base64.StdEncoding.EncodeToString(nonce[:]), Tag: "web-bot-auth",
+	})
 	if err != nil {
 		return err
 	}
-	value, err := s.key.Algorithms[0].Sign(s.config.Key, append(append(base, `"@signature-params": `...), params...))
+	input, value, err := signature.Sign(s.config.Key, s.key.Algorithms[0], &message)
 	if err != nil {
 		return err
 	}
-	r.Header["Signature-Input"] = []string{label + "=" + params}
-	r.Header["Signature"] = []string{label + "=:" + base64.StdEncoding.EncodeToString(value) + ":"}
+	r.Header["Signature-Input"], r.Header["Signature"] = []string{input}, []string{value}
 	return nil
 }
