@@ -160,6 +160,7 @@ func TestRequestAsItWasOnTheWire(t *testing.T) {
 		{"/", "a.test:80", "@authority", "a.test", "bad_signature"},
 		{"/", "A.Test:443", "host", "A.Test:443", "verified"},
 		{"/", "a.test", "@path", "", "bad_signature"},
+		{"x:.evil.test/p", "a.test", "@target-uri", "https://a.test.evil.test/p", "malformed"},
 	} {
 		signed := bot.Signature().CoverAs(test.component, test.value).Apply(home())
 		got := r.decode(r.sendRaw("GET " + test.target + " HTTP/1.1\r\nHost: " + test.host + "\r\n" + headerLines(signed) + "\r\n"))

@@ -11,6 +11,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/caddyserver/caddy/v2/modules/caddytls"
 	"go.uber.org/zap"
+	"golang.org/x/net/http/httpguts"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/verifier"
@@ -54,7 +55,7 @@ func (s *site) message(r *http.Request) (message httpsig.Message, proxied bool) 
 		message.Scheme = scheme
 	}
 	// Many proxies pass on a client's own X-Forwarded-Host, so it must be a host named in the config.
-	if host := firstValue(r.Header, "X-Forwarded-Host"); host != "" && s.authority.names(r, hostname(host)) {
+	if host := firstValue(r.Header, "X-Forwarded-Host"); host != "" && httpguts.ValidHostHeader(host) && s.authority.names(r, hostname(host)) {
 		message.Host = host
 	}
 	return message, true

@@ -84,6 +84,7 @@ func TestAuthorityAndTransport(t *testing.T) {
 
 		{"forwarded host", "http://", "authority a.test", trustedProxy, "http://a.test/", "http://inner/", []string{xfh, "a.test"}, "verified"},
 		{"forwarded by anyone else", "http://", "authority a.test", "127.0.0.1", "http://a.test/", "http://inner/", []string{xfh, "a.test"}, "unknown_authority"},
+		{"forwarded host with a path", "http://", "authority *.a.test", trustedProxy, "http://intranet/x.a.test/", "http://inner/", []string{xfh, "intranet/x.a.test"}, "unknown_authority"},
 		{"forwarded host not named", "http://a.test", "authority *", trustedProxy, "http://other.test/", "http://a.test/", []string{xfh, "other.test"}, "bad_signature"},
 	} {
 		r.load("%s {\nweb_bot_auth {\nagent bot %s\n%s\n}\nimport verdict\n}", test.address, bot.URL, test.options)

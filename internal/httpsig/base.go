@@ -106,6 +106,11 @@ func (m *Message) derive(c *Component, cache *parsed) (string, error) {
 	if isResponse := m.Status != 0; isResponse != (c.Name == "@status") {
 		return "", errors.New("not defined for this kind of message")
 	}
+	// An opaque target such as "x:.evil.example/" would run on from the authority in @target-uri, and
+	// make a signature for another host fit this one.
+	if rest := m.pathAndQuery(); rest != "" && rest[0] != '/' && rest[0] != '?' {
+		return "", errors.New("the request target is neither a path nor a URL with a host")
+	}
 	switch c.Name {
 	case "@method":
 		return m.Method, nil
