@@ -123,14 +123,15 @@ func TestConfigMistakes(t *testing.T) {
 		"deny nobody #":                                               `"nobody" is not an https URL or a key thumbprint, nor a name`,
 		"key a partner.pem\nrequire chatgpt #":                        "add catalog",
 		"require https://a.example #":                                 "add an agent line",
-		"require #":                                                   "takes one or more arguments",
-		"authority a.example:443 #":                                   "without a scheme or port",
-		"require_components @bogus #":                                 "not supported",
-		"require_components @status #":                                "only for responses",
-		"max_lifetime 0 #":                                            "not a positive duration",
-		"clock_skew -1s #":                                            "must not be negative",
-		"max_body lots #":                                             "not a size",
-		"max_body 1GiB #":                                             "must be below 64 MiB",
+		"discover\nrequire https://a.example/k?tenant=1 #":            "with any other query too",
+		"require #":                    "takes one or more arguments",
+		"authority a.example:443 #":    "without a scheme or port",
+		"require_components @bogus #":  "not supported",
+		"require_components @status #": "only for responses",
+		"max_lifetime 0 #":             "not a positive duration",
+		"clock_skew -1s #":             "must not be negative",
+		"max_body lots #":              "not a size",
+		"max_body 1GiB #":              "must be below 64 MiB",
 	} {
 		check("localhost {\nweb_bot_auth {\n"+options+"\n}\n}", want)
 	}

@@ -166,13 +166,22 @@ func (k *Keystore) keySet(agent listedAgent) *directory.KeySet {
 	return set.KeySet
 }
 
+func (k *Keystore) registry(source string) *directory.Registry {
+	if k.registries[source] == nil {
+		k.registries[source] = directory.NewRegistry(source) // a file is read anew, so that a reload applies an edit
+		if agents.IsURL(source) {
+			k.registries[source] = share(&k.refs, "registry "+source, func() *directory.Registry { return k.registries[source] })
+		}
+	}
+	return k.registries[source]
+}
+
 // resolver finds the agents that have no name: in the policy's registries, else by discovery.
 func (k *Keystore) resolver(p *policy) func(context.Context, agents.URL) (*verifier.Agent, error) {
 	var registries []*directory.Registry
 	for _, source := range p.registries {
-		k.registries[source] = share(&k.refs, "registry "+source, func() *directory.Registry { return directory.NewRegistry(source) })
 		k.registered = share(&k.refs, "registered "+k.fetcher.Policy(), directory.NewRegistered)
-		registries = append(registries, k.registries[source])
+		registries = append(registries, k.registry(source))
 	}
 	if p.discover {
 		k.discovered = share(&k.refs, "discovered "+k.fetcher.Policy(), directory.NewDiscovered)
@@ -188,7 +197,7 @@ func (k *Keystore) resolver(p *policy) func(context.Context, agents.URL) (*verif
 		switch {
 		case found:
 			return agentIn(k.registered, listed), nil
-		case p.discover:
+		case p.discover && err == nil: // a registry that has not loaded may list it, with another query
 			return agentIn(k.discovered, claimed), nil
 		}
 		return nil, err

@@ -15,8 +15,9 @@ import (
 
 // selector picks bots by name or URL.
 type selector struct {
-	all        bool
-	names, ids []string
+	all   bool
+	names []string
+	urls  []agents.URL
 }
 
 func parseSelector(entries []string) (*selector, error) {
@@ -30,7 +31,7 @@ func parseSelector(entries []string) (*selector, error) {
 			if err != nil {
 				return nil, fmt.Errorf("%s: %w", entry, err)
 			}
-			s.ids = append(s.ids, url.ID)
+			s.urls = append(s.urls, url)
 		default:
 			s.names = append(s.names, entry)
 		}
@@ -39,7 +40,8 @@ func parseSelector(entries []string) (*selector, error) {
 }
 
 func (s *selector) selects(name, agent string) bool {
-	return s.all || (name != "" && slices.Contains(s.names, name)) || slices.Contains(s.ids, agent)
+	return s.all || (name != "" && slices.Contains(s.names, name)) ||
+		slices.ContainsFunc(s.urls, func(u agents.URL) bool { return u.ID == agent })
 }
 
 func (p *policy) setRequire(entries []string) (err error) {
@@ -54,9 +56,13 @@ func (p *policy) setRequire(entries []string) (err error) {
 			return fmt.Errorf("this handler has no agent, key or client_cert named %q; for a built-in agent, add catalog", name)
 		}
 	}
-	for _, id := range p.require.ids {
-		if p.verifier.Listed[id] == nil && !p.discover && p.registries == nil {
-			return fmt.Errorf("this handler cannot verify %s; add an agent line for it", id)
+	for _, url := range p.require.urls {
+		switch {
+		case p.verifier.Listed[url.ID] != nil:
+		case !p.discover && p.registries == nil:
+			return fmt.Errorf("this handler cannot verify %s; add an agent line for it", url.ID)
+		case p.discover && url.String() != url.ID:
+			return fmt.Errorf("with discover, %s would be admitted with any other query too; add an agent line for it", url)
 		}
 	}
 	return nil

@@ -167,6 +167,9 @@ func (p *policy) identifiersOf(name string) (ids []string) {
 	for _, agent := range p.listed {
 		if agent.Name == name {
 			ids = append(ids, agent.URL.ID)
+			if p.verifier.Listed[agent.keysURL.ID] == nil {
+				ids = append(ids, agent.keysURL.ID)
+			}
 		}
 	}
 	for _, pinned := range p.verifier.Pinned {

@@ -169,3 +169,35 @@ func TestMatcherMistakes(t *testing.T) {
 	equal(t, "warnings of no handler", r.logCount("before any web_bot_auth handler"), 1)
 	equal(t, "warnings of no name", r.logCount("the handler that ran does not have"), 1)
 }
+
+func TestDiscoveryNeverChoosesAListedAgentsKeys(t *testing.T) {
+	r, list, host, tenant := newRig(t), newBot(t), newBot(t), testbot.NewKey()
+	host.Handle(func(w http.ResponseWriter, req *http.Request) {
+		fmt.Fprint(w, map[string]string{"listed": host.Key.JWK(), "other": tenant.JWK()}[req.URL.RawQuery])
+	})
+	impostor := func() *http.Request { return testbot.NewSignature(tenant, `"`+host.URL+`/keys?other"`).Apply(home()) }
+	list.Fail()
+	r.keystoreOpts = "allow_networks 127.0.0.1"
+	r.serve("discover\nregistry %s/list", list.URL)
+	r.expect("directory_unavailable", impostor())
+
+	list.Publish(host.URL + "/keys?listed")
+	r.refresh("")
+	r.expect("unknown_key", impostor())
+}
+
+func TestReloadAppliesARegistryFile(t *testing.T) {
+	r, bot := newRig(t), newBot(t)
+	r.keystoreOpts = "allow_networks 127.0.0.1"
+	r.serve("registry %s", r.write("registry.txt", []byte(bot.URL)))
+	r.warm(bot)
+	r.serve("registry %s", r.write("registry.txt", []byte("# removed")))
+	r.expect("unknown_agent", bot.Signature().Apply(home()))
+}
+
+func TestDeniedAgentCannotReturnUnderItsKeysURL(t *testing.T) {
+	r, bot := newRig(t), newBot(t)
+	r.keystoreOpts = "allow_networks 127.0.0.1"
+	r.serve("agent bot https://bot.example {\nkeys_url %s\n}\ndiscover\ndeny bot", bot.URL)
+	r.expect("denied", bot.Signature().Apply(home()))
+}

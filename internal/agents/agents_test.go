@@ -95,7 +95,7 @@ func TestRegistry(t *testing.T) {
 			t.Fatalf("%s: %v", name, err)
 		}
 		got := fmt.Sprint(slices.Sorted(maps.Keys(r.URLs)), r.URLs["https://a.example/keys"], r.Skipped, r.FirstSkipped)
-		if want := "[https://a.example/keys https://b.example" + WellKnownPath + "] https://a.example/keys?v=1 2 line 3: the URL must start with https://"; got != want {
+		if want := "[https://a.example/keys https://b.example" + WellKnownPath + "] https://a.example/keys?v=1 3 line 3: the URL must start with https://"; got != want {
 			t.Errorf("%s: got %s", name, got)
 		}
 	}

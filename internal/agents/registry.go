@@ -35,15 +35,16 @@ func ParseRegistry(text []byte) (*Registry, error) {
 			continue
 		}
 		u, err := parseEntry(line)
+		if first, listed := registry.URLs[u.ID]; listed && first != u {
+			err = errors.New("an earlier line has the same URL with another query")
+		}
 		if err != nil {
 			if registry.Skipped++; registry.Skipped == 1 {
 				registry.FirstSkipped = fmt.Errorf("line %d: %w", number, err)
 			}
 			continue
 		}
-		if _, listed := registry.URLs[u.ID]; !listed {
-			registry.URLs[u.ID] = u
-		}
+		registry.URLs[u.ID] = u
 		if len(registry.URLs) > MaxRegistryEntries {
 			return nil, fmt.Errorf("the registry has more than the limit of %d entries", MaxRegistryEntries)
 		}
