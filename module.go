@@ -72,10 +72,11 @@ type Handler struct {
 	// AllowTestKeys accepts the example keys of RFC 9421, which anyone can sign with.
 	AllowTestKeys bool `json:"allow_test_keys,omitempty"`
 
-	policy   *policy
-	site     *site
-	keystore *Keystore
-	logger   *zap.Logger
+	policy      *policy
+	site        *site
+	keystore    *Keystore
+	logger      *zap.Logger
+	errorRoutes bool
 }
 
 // Agent is a bot that publishes its keys at a URL.
@@ -118,6 +119,7 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 	}
 	h.keystore.serve(h.policy)
 	h.site = newSite(h.keystore.serverOf(ctx), h.policy.authority, h.AllowHTTP)
+	h.errorRoutes = hasErrorRoutes(ctx, h.site.server)
 	if len(h.ClientCerts) > 0 {
 		h.site.server.trackConnections()
 	}

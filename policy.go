@@ -27,6 +27,8 @@ type policy struct {
 	authority  hostSet
 	require    *selector // nil if nothing is required
 	challenge  challenge
+	// agentNeedsNonce is set if an agent has its own `nonce required`.
+	agentNeedsNonce bool
 
 	// labels are all the names, operators and purposes that a verdict can have.
 	labels map[label]bool

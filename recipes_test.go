@@ -161,15 +161,18 @@ var recipeTests = map[string]func(*kitchen){
 		k.gives("200 app", get(recipeSite))
 	},
 	"Log verdicts": func(k *kitchen) {
-		path := filepath.Join(k.dir, "access.log")
-		k.swap("format filter {", "output file "+path+"\nformat filter {")
+		k.recipe = strings.Replace(k.recipe, "app:8080", fmt.Sprint("127.0.0.1:", testbot.FreePort()), 1)
+		k.swap("log {\n\t\tformat filter {", "log recipe {\noutput file "+k.dir+"/recipe.log\nformat filter {")
 		k.cook()
 		req := k.signed("naver", get(recipeSite))
-		k.gives("200 app", req)
-		var log []byte
-		eventually(k.t, "the request is logged", func() bool { log, _ = os.ReadFile(path); return len(log) > 0 })
-		contains(k.t, string(log), `"naver"`)
-		equal(k.t, "the signature is logged", strings.Contains(string(log), req.Header.Get("Signature")), false)
+		k.gives("502", req)
+		var log string
+		eventually(k.t, "the request is logged", func() bool {
+			log = readText(k.dir + "/recipe.log")
+			return strings.Contains(log, "http.log.access")
+		})
+		contains(k.t, log, `"naver"`, "http.log.error")
+		equal(k.t, "the signature is logged", strings.Contains(log, req.Header.Get("Signature")), false)
 	},
 	"Run behind a load balancer": func(k *kitchen) {
 		k.swap("trusted_proxies_strict", "trusted_proxies_strict\nlistener_wrappers {\nproxy_protocol {\nallow 127.0.0.1/32\n}\n}")

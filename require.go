@@ -1,11 +1,13 @@
 package webbotauth
 
 import (
+	"cmp"
 	"crypto/rand"
 	"fmt"
 	"net/http"
 	"slices"
 
+	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/agents"
@@ -69,16 +71,20 @@ func (p *policy) setRequire(entries []string) (err error) {
 }
 
 // refuses never refuses a fetch of the site's own key directory: verifiers do not sign those.
+// With a query it is another URL, on which an application behind a fallback route would act.
 func (p *policy) refuses(r *http.Request, v *verifier.Verdict) bool {
 	if p.require == nil || (v.Verified() && p.require.selects(v.Name, v.Agent)) {
 		return false
 	}
 	m := asArrived(r)
-	return m.Path() != agents.WellKnownPath || (m.Method != http.MethodGet && m.Method != http.MethodHead)
+	return m.Path() != agents.WellKnownPath || m.Query() != "" || (m.Method != http.MethodGet && m.Method != http.MethodHead)
 }
 
 // refuse answers 403, unless the sender may be one that would be admitted and can act on more.
 func (h *Handler) refuse(w http.ResponseWriter, r *http.Request, v *verifier.Verdict) error {
+	if r.ProtoMajor == 1 && r.ContentLength != 0 {
+		w.Header().Set("Connection", "close") // or net/http would wait for the rest of the body before it answers
+	}
 	status := http.StatusForbidden
 	if h.policy.require.selects(v.Claim.Name, v.Claim.Agent) {
 		switch v.Reason {
@@ -94,12 +100,25 @@ func (h *Handler) refuse(w http.ResponseWriter, r *http.Request, v *verifier.Ver
 	}
 	if status == http.StatusForbidden || status == http.StatusTooManyRequests {
 		accept := h.policy.challenge.of(r)
-		if h.policy.wantsNonce() {
+		if h.policy.wantsNonce(v.Claim) {
 			accept = h.policy.challenge.withNonce(r, rand.Text())
 		}
 		w.Header().Set("Accept-Signature", accept)
 	}
+	if status == http.StatusServiceUnavailable && !h.errorRoutes {
+		// Caddy would answer the same, but also log each request as an error, with its unspent signature.
+		w.WriteHeader(status)
+		return nil
+	}
 	return caddyhttp.Error(status, refusal{v})
+}
+
+// hasErrorRoutes reports whether an error of the handler being provisioned would reach any route.
+func hasErrorRoutes(ctx caddy.Context, s *server) bool {
+	return (s.Errors != nil && len(s.Errors.Routes) > 0) || slices.ContainsFunc(ctx.Modules(), func(m caddy.Module) bool {
+		subroute, ok := m.(*caddyhttp.Subroute)
+		return ok && subroute.Errors != nil
+	})
 }
 
 // refusal formats its text only if something asks for it.
@@ -115,7 +134,13 @@ func (r refusal) Error() string {
 	return "web_bot_auth: only verified bots are admitted here"
 }
 
-func (p *policy) wantsNonce() bool { return p.verifier.Nonce == verifier.NonceRequired }
+// wantsNonce reports whether the sender may need one. Before it has signed, it may be any agent.
+func (p *policy) wantsNonce(claim verifier.Claim) bool {
+	if agent := p.verifier.Listed[claim.Agent]; agent != nil {
+		return cmp.Or(agent.Nonce, p.verifier.Nonce) == verifier.NonceRequired
+	}
+	return p.verifier.Nonce == verifier.NonceRequired || p.agentNeedsNonce
+}
 
 // challenge is a handler's Accept-Signature.
 type challenge struct{ withBody, withoutBody signatureRequest }

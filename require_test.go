@@ -53,6 +53,7 @@ func TestRequire(t *testing.T) {
 		{otherDown.Signature().Apply(home()), "403 error directory_unavailable Accept-Signature"},
 		{get(directory), "200 in"},
 		{request("HEAD", directory, nil), "200 "},
+		{get(directory + "?p=123"), "403 error  Accept-Signature"},
 		{request("POST", directory, nil), "403 error  Accept-Signature"},
 		{get(directory + "/../../secret"), "403 error  Accept-Signature"},
 		{get("https://a.test/alias"), "403 error  Accept-Signature"},
@@ -74,6 +75,7 @@ func TestRequireAnyone(t *testing.T) {
 	r.serve("agent bot %s\nrequire *", bot.URL)
 	equal(t, "verified", r.do(bot.Signature().Without("nonce").Apply(home())).status, http.StatusOK)
 	equal(t, "no replay store", r.do(bot.Signature().Apply(home())).status, http.StatusServiceUnavailable)
+	equal(t, "signatures in the log", r.logCount("sig1="), 0)
 	equal(t, "unlisted", r.do(stranger.Signature().Apply(home())).status, http.StatusForbidden)
 	equal(t, "unsigned", r.do(home()).status, http.StatusForbidden)
 }
@@ -81,8 +83,8 @@ func TestRequireAnyone(t *testing.T) {
 // TestSigningOnlyWhenChallenged signs exactly what Accept-Signature asks for.
 func TestSigningOnlyWhenChallenged(t *testing.T) {
 	r, bot := newRig(t), newBot(t)
-	r.serve("agent bot %s\nrequire bot\nrequire_components @method @path content-digest\nnonce required", bot.URL)
-	for _, body := range []string{"", "order"} {
+	for body, nonce := range map[string]string{"": "\nnonce required", "order": " {\nnonce required\n}"} {
+		r.serve("require bot\nrequire_components @method @path content-digest\nagent bot %s%s", bot.URL, nonce)
 		newRequest := func() *http.Request { return request("POST", "https://a.test/buy", strings.NewReader(body)) }
 		refused := r.do(newRequest())
 		equal(t, "status", refused.status, http.StatusForbidden)

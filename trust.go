@@ -91,6 +91,7 @@ func (p *policy) addAgent(where place, config Agent, fromCatalog bool) error {
 	for _, operator := range config.Intermediary {
 		errs = append(errs, in("intermediary", p.addLabel("operator", operator)))
 	}
+	p.agentNeedsNonce = p.agentNeedsNonce || agent.Nonce == verifier.NonceRequired
 	p.verifier.Listed[url.ID] = agent
 	p.listed = append(p.listed, listedAgent{agent, keysURL, fromCatalog})
 	return cmp.Or(errs...)
