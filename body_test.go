@@ -75,12 +75,12 @@ func TestBodyCutShortOnTheWire(t *testing.T) {
 }
 
 // streaming starts req with a body that the test writes. The function ends it and returns the answer.
-func (r *rig) streaming(req *http.Request, length int) (io.Writer, func() string) {
+func (r *rig) streaming(req *http.Request, length int) (io.Writer, func() reply) {
 	reader, writer := io.Pipe()
 	req.Body, req.GetBody, req.ContentLength = reader, nil, int64(length)
-	answer := make(chan string)
-	go func() { answer <- r.do(req).body }()
-	return writer, func() string {
+	answer := make(chan reply)
+	go func() { answer <- r.do(req) }()
+	return writer, func() reply {
 		writer.Close()
 		return <-answer
 	}
@@ -104,21 +104,23 @@ func TestOnlyGenuineRequestsAreBuffered(t *testing.T) {
 	}
 }
 
-func TestSlowSenderLosesItsBuffer(t *testing.T) {
+// TestStalledSendersLoseTheirBuffers has one whose body is proxied, and one that is refused.
+func TestStalledSendersLoseTheirBuffers(t *testing.T) {
 	slow(t)
 	r, bot := newRig(t), newBot(t)
-	r.spawn(digestSite(t, bot))
+	r.spawn(digestSite(t, bot) + strings.Replace(verdictSite("require *\nagent bot "+bot.URL), "a.test", "b.test", 1))
 	content := randomText(1 << 20)
-	body, finish := r.streaming(withDigest(bot.Signature(), "https://a.test/", content), len(content))
-	sent := 100_000
-	fmt.Fprint(body, content[:sent])
-	eventually(t, "what was sent is held, and not what was declared", func() bool { return r.metric("buffered_body_bytes") == 128<<10 })
-	eventually(t, "the buffer is given back", func() bool {
-		time.Sleep(500 * time.Millisecond)
-		fmt.Fprint(body, content[sent:sent+5000]) // more than net/http holds back
-		sent += 5000
-		return r.metric("buffered_body_bytes") == 0
+	proxied, finish := r.streaming(withDigest(bot.Signature(), "https://a.test/", content), len(content))
+	refused, finishRefused := r.streaming(withDigest(bot.Signature(), "https://b.test/", content), len(content))
+	const sent, chunk = 100_000, 32 << 10
+	fmt.Fprint(io.MultiWriter(proxied, refused), content[:sent])
+	eventually(t, "what was sent is held, and not what was declared", func() bool { return r.metric("buffered_body_bytes") == 8*chunk })
+	eventually(t, "all is given back but the chunk being read into", func() bool {
+		time.Sleep(200 * time.Millisecond)
+		return r.metric("buffered_body_bytes") == chunk
 	})
-	fmt.Fprint(body, content[sent:])
-	equal(t, "answer", finish(), "unverified:busy "+sha256Field(content))
+	time.Sleep(200 * time.Millisecond) // for the refusal to arrive before the client gives up its body
+	equal(t, "refusal", finishRefused().status, http.StatusServiceUnavailable)
+	fmt.Fprint(proxied, content[sent:])
+	equal(t, "answer", finish().body, "unverified:busy "+sha256Field(content))
 }

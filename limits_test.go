@@ -107,7 +107,7 @@ func TestSoakBodyBudget(t *testing.T) {
 			sending.Wait()
 			held()
 			fmt.Fprint(w, "x")
-			return finish()
+			return finish().body
 		})
 		t.Logf("%+v: %s, holding %.0f MiB", test, outcomes, held()/(1<<20))
 		if over := test.bodies*len(body) > test.budget; held() > float64(test.budget) || strings.Contains(outcomes, "false") || strings.Contains(outcomes, "unverified") != over {

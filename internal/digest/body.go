@@ -8,7 +8,6 @@ import (
 	"maps"
 	"net/http"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
@@ -62,7 +61,7 @@ func (b *Body) Check(r *http.Request, want Sums, limit int64, budget *Budget, sh
 	defer timeout.Stop()
 	select {
 	case <-timeout.C:
-		body.stop.Store(true)
+		body.stop()
 		b.slow = true
 		return ErrSlow
 	case <-body.filled:
@@ -81,20 +80,30 @@ func (b *Body) Check(r *http.Request, want Sums, limit int64, budget *Budget, sh
 type buffered struct {
 	source io.ReadCloser
 	lease  *lease
-	stop   atomic.Bool
+	filled chan struct{} // closed when fill has ended, and has set outcome
+	// outcome is why the chunks are not the whole body.
+	outcome error
 
-	// Until filled is closed, the fields below belong to fill.
-	filled  chan struct{}
-	outcome error // why the chunks are not the whole body
-	readErr error // what source last returned
+	mu      sync.Mutex
 	chunks  [][]byte
-	size    int64
 	offset  int // into chunks[0]
+	size    int64
+	stopped bool  // fill is to start no further read
+	reading bool  // fill is reading into the rest of the last chunk
+	readErr error // what source last returned
+}
+
+func (b *buffered) stop() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.stopped = true
 }
 
 func (b *buffered) fill(limit int64) {
 	defer close(b.filled)
-	for b.readErr == nil && !b.stop.Load() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for b.readErr == nil && !b.stopped && b.size <= limit {
 		if b.size == int64(len(b.chunks))*chunkSize {
 			if !b.lease.take(chunkSize) {
 				b.outcome = ErrBusy
@@ -102,40 +111,58 @@ func (b *buffered) fill(limit int64) {
 			}
 			b.chunks = append(b.chunks, chunks.Get().(*[chunkSize]byte)[:0])
 		}
-		last := &b.chunks[len(b.chunks)-1]
-		var n int
-		n, b.readErr = b.source.Read((*last)[len(*last):chunkSize])
-		*last = (*last)[:len(*last)+n]
-		if b.size += int64(n); b.size > limit {
-			b.outcome = ErrTooLarge
-			return
-		}
+		b.readOnce()
 	}
-	if _, tooLarge := errors.AsType[*http.MaxBytesError](b.readErr); tooLarge {
+	if _, capped := errors.AsType[*http.MaxBytesError](b.readErr); capped || b.size > limit {
 		b.outcome = ErrTooLarge
 	} else if !errors.Is(b.readErr, io.EOF) {
 		b.outcome = ErrIncomplete
 	}
 }
 
+// readOnce lets go of the lock while it waits, so that a stalled sender's chunks can be drained.
+func (b *buffered) readOnce() {
+	last := b.chunks[len(b.chunks)-1]
+	b.reading = true
+	b.mu.Unlock()
+	n, err := b.source.Read(last[len(last):chunkSize])
+	b.mu.Lock()
+	b.reading, b.readErr = false, err
+	b.chunks[len(b.chunks)-1] = last[:len(last)+n]
+	b.size += int64(n)
+}
+
 func (b *buffered) Read(p []byte) (int, error) {
-	<-b.filled
-	for len(b.chunks) > 0 {
-		first := b.chunks[0]
-		n := copy(p, first[b.offset:])
-		if b.offset += n; b.offset == len(first) {
-			b.chunks[0], b.chunks, b.offset = nil, b.chunks[1:], 0
-			chunks.Put((*[chunkSize]byte)(first[:chunkSize]))
-			b.lease.giveBack(chunkSize)
-		}
-		if n > 0 || len(p) == 0 {
-			return n, nil
-		}
+	n := b.drain(p)
+	if n == 0 {
+		<-b.filled
+		n = b.drain(p)
 	}
-	if b.readErr != nil {
+	switch {
+	case n > 0 || len(p) == 0:
+		return n, nil
+	case b.readErr != nil:
 		return 0, b.readErr
 	}
 	return b.source.Read(p)
+}
+
+// drain copies from the chunks, and gives back those that it has emptied.
+func (b *buffered) drain(p []byte) (n int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for len(b.chunks) > 0 {
+		first := b.chunks[0]
+		copied := copy(p[n:], first[b.offset:])
+		n, b.offset = n+copied, b.offset+copied
+		if b.offset < len(first) || (b.reading && len(b.chunks) == 1) {
+			break
+		}
+		b.chunks[0], b.chunks, b.offset = nil, b.chunks[1:], 0
+		chunks.Put((*[chunkSize]byte)(first[:chunkSize]))
+		b.lease.giveBack(chunkSize)
+	}
+	return n
 }
 
 func (b *buffered) Close() error { return b.source.Close() }

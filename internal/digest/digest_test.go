@@ -132,3 +132,28 @@ func TestBudget(t *testing.T) {
 		}
 	})
 }
+
+func TestStalledSenderIsDrained(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		reader, writer := io.Pipe()
+		sent := strings.Repeat("x", 10*chunkSize+5)
+		var budget Budget
+		r := post(t.Context(), strings.NewReader(sent), reader)
+		if err := new(Body).Check(r, sumsOf(nil), 10<<20, &budget, "a"); !errors.Is(err, ErrSlow) {
+			t.Fatal(err)
+		}
+		received := make(chan []byte)
+		go func() {
+			all, _ := io.ReadAll(r.Body)
+			received <- all
+		}()
+		if synctest.Wait(); budget.Held() != chunkSize {
+			t.Errorf("%d bytes are held while the sender stalls", budget.Held())
+		}
+		_, _ = io.WriteString(writer, "end")
+		writer.Close()
+		if got := <-received; string(got) != sent+"end" || budget.Held() != 0 {
+			t.Errorf("the next handler got %d bytes, and %d are held", len(got), budget.Held())
+		}
+	})
+}
