@@ -69,26 +69,32 @@ func (k *Keystore) refresh(ctx context.Context, target string) (*status, error) 
 	}
 	chosen := func(a agentStatus) bool {
 		if target == "" {
-			return a.KeysURL != "" && (a.Source != "catalog" || a.State != stateNotFetched)
+			return a.set != nil && (a.Source != "catalog" || a.State != stateNotFetched)
 		}
-		return a.KeysURL != "" && (a.Name == target || a.URL == id)
+		return a.set != nil && (a.Name == target || a.URL == id)
 	}
 	chosenRegistry := func(r registryStatus) bool { return target == "" || r.Source == target }
 
-	before := k.status().only(chosen, chosenRegistry)
+	current := func() *status {
+		s := k.status().only(chosen, chosenRegistry)
+		s.Agents = append(s.Agents, k.unnamedAgents(id)...)
+		return s
+	}
+
+	before := current()
 	if target != "" && len(before.Agents)+len(before.Registries) == 0 {
-		return nil, fmt.Errorf("no agent with a key-set URL, and no registry, is called %q", target)
+		return nil, fmt.Errorf("%q is not a listed agent with a key-set URL, a cached agent or a registry", target)
 	}
 	var fetches errgroup.Group // each outcome is read from the status afterwards
 	fetches.SetLimit(32)
 	for _, agent := range before.Agents {
-		fetches.Go(func() error { return k.keySets[agent.KeysURL].Refresh(ctx, k.fetcher) })
+		fetches.Go(func() error { return agent.set.Refresh(ctx, k.fetcher) })
 	}
 	for _, registry := range before.Registries {
 		fetches.Go(func() error { return k.registries[registry.Source].Refresh(ctx, k.fetcher) })
 	}
 	_ = fetches.Wait()
-	return k.status().only(chosen, chosenRegistry), nil
+	return current(), nil
 }
 
 var _ caddy.AdminRouter = adminAPI{}

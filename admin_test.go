@@ -123,3 +123,16 @@ func TestStatusAndRefresh(t *testing.T) {
 	contains(t, command(true, "refresh", "nobody"), "nobody")
 	equal(t, "refresh by GET", r.askAdmin("GET", refreshPath).status, http.StatusMethodNotAllowed)
 }
+
+func TestRefreshOfAnUnnamedAgent(t *testing.T) {
+	r := newRig(t)
+	r.keystoreOpts = "allow_networks 127.0.0.1"
+	listed, stranger := newBot(t), newBot(t)
+	r.serve("discover\nregistry %s", r.write("registry.txt", []byte(listed.URL)))
+	for _, bot := range []*testbot.Bot{listed, stranger} {
+		r.warm(bot)
+		bot.Publish(testbot.Set())
+		r.refresh(bot.URL)
+		r.expect("unknown_key", bot.Signature().Apply(home()))
+	}
+}

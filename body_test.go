@@ -108,7 +108,7 @@ func TestOnlyGenuineRequestsAreBuffered(t *testing.T) {
 func TestStalledSendersLoseTheirBuffers(t *testing.T) {
 	slow(t)
 	r, bot := newRig(t), newBot(t)
-	r.spawn(digestSite(t, bot) + strings.Replace(verdictSite("require *\nagent bot "+bot.URL), "a.test", "b.test", 1))
+	r.spawn(digestSite(t, bot) + "\n" + strings.Replace(verdictSite("require *\nagent bot "+bot.URL), "a.test", "b.test", 1))
 	content := randomText(1 << 20)
 	proxied, finish := r.streaming(withDigest(bot.Signature(), "https://a.test/", content), len(content))
 	refused, finishRefused := r.streaming(withDigest(bot.Signature(), "https://b.test/", content), len(content))

@@ -2,6 +2,7 @@ package webbotauth
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -53,7 +54,7 @@ func refreshCommand() *cobra.Command {
 		Use:   "refresh [NAME]",
 		Short: "Makes the running server fetch key sets now",
 		Long: `Fetches the keys of the agent with this name or URL, or the registry with this source. With
-no name it fetches every agent and registry in use. The exit status is 1 if a fetch failed.`,
+no name it fetches every named agent in use, and every registry. The exit status is 1 if a fetch failed.`,
 		Example: "  caddy web-bot-auth refresh chatgpt",
 		Args:    cobra.MaximumNArgs(1),
 	}
@@ -121,7 +122,7 @@ func (s *status) table() []byte {
 		for i, key := range a.Keys {
 			thumbprints = append(thumbprints[:i], key.Thumbprint)
 		}
-		row(a.Name, a.Source, a.describe(), thumbprints[0], describeCounts(a.Verdicts))
+		row(cmp.Or(a.Name, a.URL), a.Source, a.describe(), thumbprints[0], describeCounts(a.Verdicts))
 		for _, thumbprint := range thumbprints[1:] {
 			row("", "", "", thumbprint, "")
 		}
@@ -154,7 +155,7 @@ func (s *status) table() []byte {
 func (s *status) problems() (problems []string) {
 	for _, a := range s.Agents {
 		if a.LastError != "" {
-			problems = append(problems, a.Name+": "+a.LastError)
+			problems = append(problems, cmp.Or(a.Name, a.URL)+": "+a.LastError)
 		}
 	}
 	for _, r := range s.Registries {

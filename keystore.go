@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"net/netip"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -144,8 +143,8 @@ func (k *Keystore) serve(p *policy) {
 
 	for _, agent := range p.listed {
 		set := k.keySet(agent)
-		agent.Keys = func(ctx context.Context, keyID string, client netip.Addr) (*keys.Key, error) {
-			return directory.FindKey(ctx, k.fetcher, set, keyID, client)
+		agent.Keys = func(ctx context.Context, q directory.Query) (*keys.Key, error) {
+			return directory.FindKey(ctx, k.fetcher, set, q)
 		}
 	}
 	if p.registries != nil || p.discover {
@@ -187,8 +186,8 @@ func (k *Keystore) resolver(p *policy) func(context.Context, agents.URL) (*verif
 		k.discovered = share(&k.refs, "discovered "+k.fetcher.Policy(), directory.NewDiscovered)
 	}
 	agentIn := func(pool *directory.Pool, url agents.URL) *verifier.Agent {
-		return &verifier.Agent{URL: url, Discovered: pool == k.discovered, Keys: func(ctx context.Context, keyID string, client netip.Addr) (*keys.Key, error) {
-			return pool.FindKey(ctx, k.fetcher, url, keyID, client)
+		return &verifier.Agent{URL: url, Discovered: pool == k.discovered, Keys: func(ctx context.Context, q directory.Query) (*keys.Key, error) {
+			return pool.FindKey(ctx, k.fetcher, url, q)
 		}}
 	}
 	return func(ctx context.Context, claimed agents.URL) (*verifier.Agent, error) {

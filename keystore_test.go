@@ -409,3 +409,17 @@ func TestProxyIsOnlyForListedURLs(t *testing.T) {
 	r.expect("directory_unavailable", testbot.NewSignature(bot.Key, `"`+unspecified+`"`).Apply(home()))
 	equal(t, "tunnels", tunnels.Load(), 1)
 }
+
+func TestKidPassesToANewKey(t *testing.T) {
+	r, bot, next := newRig(t), newBot(t), testbot.NewKey()
+	signedBy := func(key *testbot.Key) *http.Request {
+		return testbot.NewSignature(key, `"`+bot.URL+`"`).Param("keyid", "k").Apply(home())
+	}
+	bot.Publish(bot.Key.JWK(`"kid":"k"`))
+	r.serve("agent bot %s", bot.URL)
+	r.expect("verified", signedBy(bot.Key))
+	bot.Publish(next.JWK(`"kid":"k"`))
+	r.expect("verified", signedBy(next))
+	r.expect("bad_signature", signedBy(bot.Key))
+	equal(t, "fetches", bot.Fetches.Load(), 2)
+}

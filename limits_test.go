@@ -158,7 +158,7 @@ func TestSoakDiscoveryLimits(t *testing.T) {
 			for first := 0; first < test.urls; first += test.atOnce {
 				n := min(test.atOnce, test.urls-first)
 				got := concurrently(n, func(i int) string {
-					_, err := pool.FindKey(t.Context(), fetcher, testbot.Must(agents.Parse(fmt.Sprintf("https://bot%d.example", first+i))), key.Thumbprint, netip.Addr{})
+					_, err := pool.FindKey(t.Context(), fetcher, testbot.Must(agents.Parse(fmt.Sprintf("https://bot%d.example", first+i))), directory.Query{KeyID: key.Thumbprint, Client: netip.AddrFrom4([4]byte{1, byte(first >> 16), byte(first >> 8), byte(first + i)})})
 					return fmt.Sprint(err)
 				})
 				if !strings.HasPrefix(got, fmt.Sprint("map[<nil>:", min(n, 32))) {

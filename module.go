@@ -129,7 +129,7 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 // ServeHTTP labels the request, and refuses it only if Require says so.
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
 	verdict := h.verify(r)
-	if h.policy.refuses(r, verdict) {
+	if !h.policy.admits(verdict) && !exempt(r) {
 		return h.refuse(w, r, verdict)
 	}
 	if verdict.Verified() {

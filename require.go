@@ -70,20 +70,26 @@ func (p *policy) setRequire(entries []string) (err error) {
 	return nil
 }
 
-// refuses never refuses a fetch of the site's own key directory: verifiers do not sign those.
-// With a query it is another URL, on which an application behind a fallback route would act.
-func (p *policy) refuses(r *http.Request, v *verifier.Verdict) bool {
-	if p.require == nil || (v.Verified() && p.require.selects(v.Name, v.Agent)) {
+func (p *policy) admits(v *verifier.Verdict) bool {
+	return p.require == nil || (v.Verified() && p.require.selects(v.Name, v.Agent))
+}
+
+// exempt lets through a fetch of the site's own key directory, since verifiers do not sign those.
+// It drops any query, on which an application behind a fallback route would act.
+func exempt(r *http.Request) bool {
+	m := asArrived(r)
+	if m.Path() != agents.WellKnownPath || (m.Method != http.MethodGet && m.Method != http.MethodHead) {
 		return false
 	}
-	m := asArrived(r)
-	return m.Path() != agents.WellKnownPath || m.Query() != "" || (m.Method != http.MethodGet && m.Method != http.MethodHead)
+	r.URL.RawQuery = ""
+	r.RequestURI = r.URL.RequestURI()
+	return true
 }
 
 // refuse answers 403, unless the sender may be one that would be admitted and can act on more.
 func (h *Handler) refuse(w http.ResponseWriter, r *http.Request, v *verifier.Verdict) error {
-	if r.ProtoMajor == 1 && r.ContentLength != 0 {
-		w.Header().Set("Connection", "close") // or net/http would wait for the rest of the body before it answers
+	if r.ProtoMajor == 1 && v.Reason == verifier.Busy {
+		w.Header().Set("Connection", "close") // or net/http would wait for the rest of a stalled body before it answers
 	}
 	status := http.StatusForbidden
 	if h.policy.require.selects(v.Claim.Name, v.Claim.Agent) {

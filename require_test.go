@@ -28,7 +28,7 @@ func TestRequire(t *testing.T) {
 				require bot %[4]s
 				max_body 4
 			}
-			respond in
+			respond in{query}
 		}
 		handle_errors {
 			respond "error {http.webbotauth.reason}"
@@ -53,7 +53,7 @@ func TestRequire(t *testing.T) {
 		{otherDown.Signature().Apply(home()), "403 error directory_unavailable Accept-Signature"},
 		{get(directory), "200 in"},
 		{request("HEAD", directory, nil), "200 "},
-		{get(directory + "?p=123"), "403 error  Accept-Signature"},
+		{get(directory + "?p=123"), "200 in"},
 		{request("POST", directory, nil), "403 error  Accept-Signature"},
 		{get(directory + "/../../secret"), "403 error  Accept-Signature"},
 		{get("https://a.test/alias"), "403 error  Accept-Signature"},

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/claims"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/directory"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/keys"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/verifier"
 )
@@ -23,13 +24,15 @@ type status struct {
 
 type agentStatus struct {
 	Name    string `json:"name"`
-	Source  string `json:"source"` // "agent", "catalog", "key" or "client_cert"
+	Source  string `json:"source"` // "agent", "catalog", "key", "client_cert", "registry" or "discovered"
 	URL     string `json:"url,omitempty"`
 	KeysURL string `json:"keys_url,omitempty"`
 	fetchStatus
 	Keys []keyStatus `json:"keys"`
 	// Verdicts counts the requests that claimed this name, by reason, or as "verified".
 	Verdicts map[string]uint64 `json:"verdicts"`
+
+	set *directory.KeySet // nil if the agent has no URL
 }
 
 type keyStatus struct {
@@ -120,18 +123,11 @@ func (k *Keystore) status() *status {
 
 func (k *Keystore) agentsOf(p *policy) (list []agentStatus) {
 	for _, agent := range p.listed {
-		a := agentStatus{Name: agent.Name, Source: "agent", URL: agent.URL.ID, KeysURL: agent.keysURL.String(), Keys: []keyStatus{}}
+		a := agentStatus{Name: agent.Name, Source: "agent", URL: agent.URL.ID, KeysURL: agent.keysURL.String()}
 		if agent.fromCatalog {
 			a.Source = "catalog"
 		}
-		cached := k.keySets[a.KeysURL].Status()
-		a.fetchStatus = newFetchStatus(cached.Usable, cached.Fetched, cached.FreshUntil, cached.Err)
-		if cached.Value != nil {
-			for _, key := range cached.Value.Keys {
-				a.Keys = append(a.Keys, newKeyStatus(key))
-			}
-		}
-		list = append(list, a)
+		list = append(list, a.with(k.keySets[a.KeysURL].KeySet))
 	}
 	for _, pinned := range p.verifier.Pinned { // the keys of one name are adjacent
 		if len(list) == 0 || list[len(list)-1].Name != pinned.Name {
@@ -142,6 +138,30 @@ func (k *Keystore) agentsOf(p *policy) (list []agentStatus) {
 	}
 	for _, issuer := range p.issuers {
 		list = append(list, agentStatus{Name: issuer.Name, Source: "client_cert", fetchStatus: fetchStatus{State: statePinned}, Keys: []keyStatus{}})
+	}
+	return list
+}
+
+// with adds the present state of the agent's key set.
+func (a agentStatus) with(set *directory.KeySet) agentStatus {
+	cached := set.Status()
+	a.set, a.Keys, a.fetchStatus = set, []keyStatus{}, newFetchStatus(cached.Usable, cached.Fetched, cached.FreshUntil, cached.Err)
+	if cached.Value != nil {
+		for _, key := range cached.Value.Keys {
+			a.Keys = append(a.Keys, newKeyStatus(key))
+		}
+	}
+	return a
+}
+
+// unnamedAgents returns what the pools hold for an agent ID. There may be too many to list them all.
+func (k *Keystore) unnamedAgents(id string) (list []agentStatus) {
+	for source, pool := range map[string]*directory.Pool{"registry": k.registered, "discovered": k.discovered} {
+		if pool != nil {
+			for url, set := range pool.Sets(id) {
+				list = append(list, agentStatus{Source: source, URL: id, KeysURL: url, Verdicts: map[string]uint64{}}.with(set))
+			}
+		}
 	}
 	return list
 }

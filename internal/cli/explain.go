@@ -98,8 +98,8 @@ func (o *explainOptions) trustFile() error {
 	for _, key := range set.Keys {
 		o.verifier.Pinned = append(o.verifier.Pinned, verifier.Pinned{Key: key})
 	}
-	o.trustAnyAgent(func(_ context.Context, _ agents.URL, keyID string) (*keys.Key, error) {
-		if key := set.Find(keyID); key != nil {
+	o.trustAnyAgent(func(_ context.Context, _ agents.URL, q directory.Query) (*keys.Key, error) {
+		if key := set.Find(q.KeyID); key != nil {
 			return key, nil
 		}
 		return nil, fmt.Errorf("%w (%s stands in for that set)", directory.ErrUnknownKey, o.key)
@@ -122,16 +122,16 @@ func (o *explainOptions) trustDirectories() error {
 		return err
 	}
 	pool := directory.NewDiscovered()
-	o.trustAnyAgent(func(ctx context.Context, url agents.URL, keyID string) (*keys.Key, error) {
-		return pool.FindKey(ctx, fetcher, url, keyID, netip.Addr{})
+	o.trustAnyAgent(func(ctx context.Context, url agents.URL, q directory.Query) (*keys.Key, error) {
+		return pool.FindKey(ctx, fetcher, url, q)
 	})
 	return nil
 }
 
-func (o *explainOptions) trustAnyAgent(find func(ctx context.Context, url agents.URL, keyID string) (*keys.Key, error)) {
+func (o *explainOptions) trustAnyAgent(find func(ctx context.Context, url agents.URL, q directory.Query) (*keys.Key, error)) {
 	o.verifier.Unlisted = func(_ context.Context, url agents.URL) (*verifier.Agent, error) {
-		return &verifier.Agent{URL: url, Keys: func(ctx context.Context, keyID string, _ netip.Addr) (*keys.Key, error) {
-			return find(ctx, url, keyID)
+		return &verifier.Agent{URL: url, Keys: func(ctx context.Context, q directory.Query) (*keys.Key, error) {
+			return find(ctx, url, q)
 		}}, nil
 	}
 }

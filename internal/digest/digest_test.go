@@ -150,9 +150,13 @@ func TestStalledSenderIsDrained(t *testing.T) {
 		if synctest.Wait(); budget.Held() != chunkSize {
 			t.Errorf("%d bytes are held while the sender stalls", budget.Held())
 		}
+		_, _ = io.WriteString(writer, "more")
+		if synctest.Wait(); budget.Held() != 0 {
+			t.Error("buffering went on after the timeout")
+		}
 		_, _ = io.WriteString(writer, "end")
 		writer.Close()
-		if got := <-received; string(got) != sent+"end" || budget.Held() != 0 {
+		if got := <-received; string(got) != sent+"moreend" || budget.Held() != 0 {
 			t.Errorf("the next handler got %d bytes, and %d are held", len(got), budget.Held())
 		}
 	})

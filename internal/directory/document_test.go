@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"sync"
@@ -20,7 +19,7 @@ func TestConcurrentLookupsShareAFetch(t *testing.T) {
 		// The client that starts the fetch disconnects.
 		ctx, cancel := context.WithCancel(w.t.Context())
 		cancel()
-		if _, err := FindKey(ctx, w.fetcher, w.set, keyA.Thumbprint, netip.Addr{}); !errors.Is(err, ErrUnavailable) {
+		if _, err := FindKey(ctx, w.fetcher, w.set, Query{KeyID: keyA.Thumbprint}); !errors.Is(err, ErrUnavailable) {
 			w.t.Errorf("got %v", err)
 		}
 		var lookups sync.WaitGroup
@@ -74,7 +73,7 @@ func TestStaleUseEndsAfterADay(t *testing.T) {
 		w.expect(keyA, nil, 0)
 		w.expectFetches(24*12, 24*17)
 		w.run(2*Tick, Forever, nil)
-		if _, err := FindKey(w.t.Context(), w.fetcher, w.set, keyA.Thumbprint, netip.Addr{}); !errors.Is(err, ErrUnavailable) {
+		if _, err := FindKey(w.t.Context(), w.fetcher, w.set, Query{KeyID: keyA.Thumbprint}); !errors.Is(err, ErrUnavailable) {
 			w.t.Errorf("got %v", err)
 		}
 	})
@@ -129,9 +128,12 @@ func TestBackoff(t *testing.T) {
 func TestRevalidation(t *testing.T) {
 	inWorld(t, func(w *world) {
 		const modified = "Fri, 31 Dec 1999 00:00:00 GMT"
+		w.expect(keyA, nil, latency)
 		w.answer(http.StatusNotModified, "")
-		w.expect(keyA, ErrUnavailable, latency) // we asked for no 304
-		time.Sleep(minBackoff)
+		if err := w.set.Refresh(w.t.Context(), w.fetcher); err == nil {
+			w.t.Error("a 304 that we did not ask for counts")
+		}
+		time.Sleep(time.Hour)
 
 		w.answer(http.StatusOK, testbot.Set(keyA.JWK()), "ETag", `"1"`, "Last-Modified", modified, "Cache-Control", "max-age=600")
 		w.expect(keyA, nil, latency)
@@ -139,7 +141,7 @@ func TestRevalidation(t *testing.T) {
 		time.Sleep(10 * time.Minute)
 		w.expect(keyA, nil, latency)
 
-		sent, status := w.requests[2].Header, w.set.Status()
+		sent, status := w.requests[3].Header, w.set.Status()
 		if sent.Get("If-None-Match") != `"1"` || sent.Get("If-Modified-Since") != modified || status.Err != nil || status.FreshUntil.Sub(status.Fetched) != 10*time.Minute {
 			w.t.Errorf("sent %v, and then had %+v", sent, status)
 		}

@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"net/http"
 	"net/http/httptest"
-	"net/netip"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -126,7 +125,7 @@ func (w *world) expectFetches(least, most int) {
 func (w *world) expect(key *testbot.Key, want error, wait time.Duration) {
 	w.t.Helper()
 	start := time.Now()
-	found, err := FindKey(w.t.Context(), w.fetcher, w.set, key.Thumbprint, netip.Addr{})
+	found, err := FindKey(w.t.Context(), w.fetcher, w.set, Query{KeyID: key.Thumbprint})
 	if !errors.Is(err, want) || time.Since(start) != wait || (err == nil && found.Thumbprint != key.Thumbprint) {
 		w.t.Fatalf("at %v: got %v after %v; want %v after %v", start, err, time.Since(start), want, wait)
 	}

@@ -57,11 +57,20 @@ type KeySet = Document[*keys.Set]
 // NewKeySet is for a URL that the operator or the catalog chose. It may be at any address.
 func NewKeySet(url agents.URL) *KeySet { return newDocument(keySetFormat, url.String(), nil) }
 
-// FindKey returns the key that keyID names in set. Client is who asks, for the limits on discovery.
-func FindKey(ctx context.Context, f *Fetcher, set *KeySet, keyID string, client netip.Addr) (key *keys.Key, err error) {
-	_, err = set.lookup(ctx, f, client, func(s *keys.Set) bool {
-		key = s.Find(keyID)
-		return key != nil
+// Query asks for a key.
+type Query struct {
+	KeyID string
+	// Except is the thumbprint of a key that will not do, for a kid that may have passed to a new key.
+	Except string
+	// Client is who asks, for the limits on discovery.
+	Client netip.Addr
+}
+
+// FindKey returns the key in set that q asks for.
+func FindKey(ctx context.Context, f *Fetcher, set *KeySet, q Query) (key *keys.Key, err error) {
+	_, err = set.lookup(ctx, f, q.Client, func(s *keys.Set) bool {
+		key = s.Find(q.KeyID)
+		return key != nil && key.Thumbprint != q.Except
 	})
 	return key, err
 }

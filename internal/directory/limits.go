@@ -12,18 +12,25 @@ import (
 
 // discoveryLimits keep requests from turning the server into a source of traffic.
 type discoveryLimits struct {
-	overall        *rate.Limiter
-	hosts, clients *keyedLimiter
+	overall, background *rate.Limiter
+	hosts, clients      *keyedLimiter
 }
 
 func newDiscoveryLimits() *discoveryLimits {
-	return &discoveryLimits{overall: rate.NewLimiter(50, 100), hosts: newKeyedLimiter(2, 20), clients: newKeyedLimiter(1, 20)}
+	return &discoveryLimits{
+		overall: rate.NewLimiter(50, 100), background: rate.NewLimiter(25, 50),
+		hosts: newKeyedLimiter(2, 20), clients: newKeyedLimiter(1, 20),
+	}
 }
 
 // allow asks the narrowest limit first, so that a refused client uses up nobody else's share.
-// A background refresh has no client.
+// A background refresh has no client. Those share half of the overall rate, or one client could use
+// it all up by keeping many URLs in use.
 func (l *discoveryLimits) allow(url string, client netip.Addr) bool {
-	return (!client.IsValid() || l.clients.allow(clientKey(client))) && l.hosts.allow(hostKey(url)) && l.overall.Allow()
+	if !client.IsValid() {
+		return l.hosts.allow(hostKey(url)) && l.background.Allow() && l.overall.Allow()
+	}
+	return l.clients.allow(clientKey(client)) && l.hosts.allow(hostKey(url)) && l.overall.Allow()
 }
 
 // clientKey treats an IPv6 /64 as one client.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"strings"
 	"time"
 
 	"github.com/maypok86/otter/v2"
@@ -74,14 +75,14 @@ func footprint(set *KeySet) int {
 	return size
 }
 
-// FindKey returns the key that keyID names at url.
-func (p *Pool) FindKey(ctx context.Context, f *Fetcher, url agents.URL, keyID string, client netip.Addr) (*keys.Key, error) {
+// FindKey returns the key at url that q asks for.
+func (p *Pool) FindKey(ctx context.Context, f *Fetcher, url agents.URL, q Query) (*keys.Key, error) {
 	source := url.String()
 	set, ok := p.sets.GetIfPresent(source)
 	if !ok {
 		set, _ = p.sets.SetIfAbsent(source, newDocument(keySetFormat, source, p))
 	}
-	key, err := FindKey(ctx, f, set, keyID, client)
+	key, err := FindKey(ctx, f, set, q)
 	if errors.Is(err, ErrBusy) && set.state.Load().Fetched.IsZero() && set.state.Load().err == nil {
 		p.sets.Invalidate(source) // a URL that was never tried does not get to displace others
 	}
@@ -90,6 +91,9 @@ func (p *Pool) FindKey(ctx context.Context, f *Fetcher, url agents.URL, keyID st
 
 // enter takes a place for one fetch, which leave gives back.
 func (p *Pool) enter(source string, client netip.Addr) bool {
+	if p.discovery != nil && !client.IsValid() && len(p.fetches) >= cap(p.fetches)/2 {
+		return false // background refreshes leave room for requests
+	}
 	select {
 	case p.fetches <- struct{}{}:
 	default:
@@ -115,6 +119,17 @@ func (p *Pool) Maintain(f *Fetcher) {
 	for set := range p.sets.Values() {
 		set.Maintain(f, p.idle)
 	}
+}
+
+// Sets returns the cached sets of the agent with this ID, by URL. A discovered one may have several.
+func (p *Pool) Sets(id string) map[string]*KeySet {
+	sets := map[string]*KeySet{}
+	for url, set := range p.sets.All() {
+		if withoutQuery, _, _ := strings.Cut(url, "?"); withoutQuery == id {
+			sets[url] = set
+		}
+	}
+	return sets
 }
 
 // Len returns how many sets are cached.

@@ -43,7 +43,7 @@ func TestAddressCheck(t *testing.T) {
 }
 
 func (w *world) find(p *Pool, url string, client netip.Addr) error {
-	_, err := p.FindKey(w.t.Context(), w.fetcher, testbot.Must(agents.Parse(url)), keyA.Thumbprint, client)
+	_, err := p.FindKey(w.t.Context(), w.fetcher, testbot.Must(agents.Parse(url)), Query{KeyID: keyA.Thumbprint, Client: client})
 	return err
 }
 
@@ -75,6 +75,7 @@ func TestDiscoveryLimits(t *testing.T) {
 		least, most int
 	}{
 		"overall": {anyHost, anyClient, 500, 100 + 50*10}, "host": {oneHost, anyClient, 20, 20 + 2*10}, "client": {anyHost, oneNetwork, 20, 20 + 10},
+		"background": {anyHost, func(int) netip.Addr { return noClient }, 250, 50 + 25*10},
 	} {
 		inWorld(t, func(w *world) {
 			p, total := NewDiscovered(), 0

@@ -82,7 +82,7 @@ func TestVersion1Opens(t *testing.T) {
 		if !found || err != nil {
 			w.t.Fatalf("the stored registry gave %v, %v", found, err)
 		}
-		if _, err := NewRegistered().FindKey(w.t.Context(), w.fetcher, url, stored.Thumbprint, noClient); err != nil {
+		if _, err := NewRegistered().FindKey(w.t.Context(), w.fetcher, url, Query{KeyID: stored.Thumbprint}); err != nil {
 			w.t.Errorf("the stored keys of a registry's agent gave %v", err)
 		}
 	})

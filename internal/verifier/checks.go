@@ -186,7 +186,15 @@ func (a *attempt) keyFound() Failure {
 	if a.key != nil {
 		return passed
 	}
-	key, err := a.agent.Keys(a.request.HTTP.Context(), a.signature.KeyID, a.request.Client)
+	ctx, query := a.request.HTTP.Context(), directory.Query{KeyID: a.signature.KeyID, Client: a.request.Client}
+	key, err := a.agent.Keys(ctx, query)
+	if err == nil && key.Thumbprint != query.KeyID && !a.signedBy(key) {
+		// A kid may have passed to a new key. That is worth the same throttled fetch as an unknown keyid.
+		query.Except = key.Thumbprint
+		if successor, err := a.agent.Keys(ctx, query); err == nil {
+			key = successor
+		}
+	}
 	switch {
 	case err == nil:
 		a.key = key

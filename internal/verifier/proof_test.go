@@ -27,10 +27,12 @@ func TestOnlyVerifiedReusableSignaturesAreRemembered(t *testing.T) {
 	forged.Key = testbot.NewKey()
 	for s, want := range map[*testbot.Signature]bool{
 		f.signature().Without("nonce"): true, f.signature(): false, forged: false,
+		f.signature().Without("nonce").Cover("long"):                                       false,
 		f.signature().Without("nonce").Param("x", strings.Repeat("x", maxRememberedBytes)): false,
 	} {
-		r := s.Apply(newRequest(""))
-		if f.Verify(describe(r)); remembered(r) != want {
+		r := newRequest("")
+		r.Header.Set("Long", strings.Repeat("x", maxRememberedBytes))
+		if f.Verify(describe(s.Apply(r))); remembered(r) != want {
 			t.Errorf("%.200v: remembered is not %v", s.Params, want)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/agents"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/digest"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/directory"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/keys"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/replay"
@@ -26,8 +27,8 @@ const (
 	NonceIgnore   NonceMode = "ignore"   // any signature may be reused until it expires
 )
 
-// KeySource returns the key that keyID names, or one of the lookup errors of package directory.
-type KeySource func(ctx context.Context, keyID string, client netip.Addr) (*keys.Key, error)
+// KeySource returns the key that q asks for, or one of the lookup errors of package directory.
+type KeySource func(ctx context.Context, q directory.Query) (*keys.Key, error)
 
 // Agent is a bot that is trusted by the URL of its keys.
 type Agent struct {

@@ -12,7 +12,6 @@ import (
 	"math/big"
 	"net/http"
 	"net/http/httptest"
-	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -57,9 +56,9 @@ func newRequest(body string) *http.Request {
 
 func (f *fixture) source(set string) KeySource {
 	parsed := testbot.Must(keys.ParseSet([]byte(set)))
-	return func(_ context.Context, keyID string, _ netip.Addr) (*keys.Key, error) {
+	return func(_ context.Context, q directory.Query) (*keys.Key, error) {
 		f.lookups++
-		if key := parsed.Find(keyID); key != nil {
+		if key := parsed.Find(q.KeyID); key != nil {
 			return key, nil
 		}
 		return nil, directory.ErrUnknownKey
@@ -135,7 +134,7 @@ func (f *fixture) coverHeaders(n int) {
 }
 
 func (f *fixture) failLookups(err error) {
-	f.bot.Keys = func(context.Context, string, netip.Addr) (*keys.Key, error) { return nil, err }
+	f.bot.Keys = func(context.Context, directory.Query) (*keys.Key, error) { return nil, err }
 }
 
 func TestRules(t *testing.T) {
@@ -226,7 +225,7 @@ func TestRules(t *testing.T) {
 			f.s.Param("keyid", "k")
 		}},
 		{"test key", "test_key", func(f *fixture) {
-			f.bot.Keys = func(context.Context, string, netip.Addr) (*keys.Key, error) {
+			f.bot.Keys = func(context.Context, directory.Query) (*keys.Key, error) {
 				return &keys.Key{Thumbprint: "poqkLGiymh_W0uP6PZFw-dvez3QJT5SolqXBCW38r0U"}, nil
 			}
 		}},
