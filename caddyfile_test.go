@@ -15,18 +15,16 @@ import (
 )
 
 // inFolderWithFiles runs the test where the files that the docs' examples name exist.
-func inFolderWithFiles(t testing.TB) (partner *testbot.Key) {
+func inFolderWithFiles(t testing.TB) {
 	t.Chdir(t.TempDir())
-	partner = testbot.NewKey()
 	for name, content := range map[string][]byte{
-		"partner.pem": partner.PublicPEM(), "bot.pem": testbot.NewKey().PrivatePEM(), "bot-next.pem": testbot.NewKey().PrivatePEM(),
+		"partner.pem": testbot.NewKey().PublicPEM(), "bot.pem": testbot.NewKey().PrivatePEM(), "bot-next.pem": testbot.NewKey().PrivatePEM(),
 		"ca.pem": ca.PEM(), "registry.txt": []byte("https://listed.example\n"),
 	} {
 		if err := os.WriteFile(name, content, 0o600); err != nil {
 			t.Fatal(err)
 		}
 	}
-	return partner
 }
 
 const everyOption = `web_bot_auth {
@@ -94,7 +92,8 @@ func TestConfigMistakes(t *testing.T) {
 	check := func(text, want string) {
 		t.Helper()
 		_, err := adapt([]byte(text))
-		line := strings.Count(text[:strings.Index(text, " #")], "\n") + 1
+		before, _, _ := strings.Cut(text, " #")
+		line := strings.Count(before, "\n") + 1
 		contains(t, fmt.Sprint(err), want, fmt.Sprint("Caddyfile:", line))
 		if strings.Contains(fmt.Sprint(err), "hunter2") {
 			t.Errorf("the error repeats a password: %v", err)

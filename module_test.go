@@ -130,7 +130,10 @@ func (r *rig) sendRaw(text string) reply {
 	if err := conn.(*tls.Conn).CloseWrite(); err != nil {
 		r.t.Fatal(err)
 	}
-	resp := testbot.Must(http.ReadResponse(bufio.NewReader(conn), nil))
+	resp, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	if err != nil {
+		r.t.Fatal(err)
+	}
 	defer resp.Body.Close()
 	return reply{resp.StatusCode, resp.Header, string(testbot.Must(io.ReadAll(resp.Body)))}
 }

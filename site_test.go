@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"fmt"
+	"maps"
 	"net"
 	"net/http"
 	"os"
@@ -45,9 +46,7 @@ func (r *rig) from(peer string) *http.Client {
 // sentTo changes where a signed request goes, and adds header pairs.
 func sentTo(req *http.Request, url string, header ...string) *http.Request {
 	moved := get(url, header...)
-	for name, values := range req.Header {
-		moved.Header[name] = values
-	}
+	maps.Copy(moved.Header, req.Header)
 	return moved
 }
 

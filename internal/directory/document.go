@@ -178,7 +178,7 @@ func (d *Document[T]) start(f *Fetcher, client netip.Addr) bool {
 	return true
 }
 
-// Forever, given to Maintain, keeps a document fresh whether or not it is used.
+// Forever makes Maintain keep a document fresh whether or not it is used.
 const Forever time.Duration = -1
 
 // Maintain refreshes the document ahead of its expiry, or retries it, if it was used within idle.

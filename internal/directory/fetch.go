@@ -158,7 +158,7 @@ func (f *Fetcher) get(source string, req request, guarded bool, cached response)
 	}
 	conditional := len(header) > 0
 	started := time.Now()
-	resp, body, err := f.exchange(source, req, guarded, header)
+	resp, body, err := f.exchange(source, req, guarded, header) //nolint:bodyclose // exchange has closed it
 	if err != nil {
 		return response{}, err
 	}
@@ -212,10 +212,10 @@ func (f *Fetcher) exchange(url string, req request, guarded bool, header http.He
 	case ctx.Err() != nil:
 		return nil, nil, fmt.Errorf("no complete answer within %v", f.timeout)
 	case errors.Is(err, ssrf.ErrProhibitedIP):
-		return nil, nil, fmt.Errorf("%.300s; allow_networks would permit it", err)
+		return nil, nil, fmt.Errorf("%.300s; allow_networks would permit it", err.Error())
 	}
 	// Only the text is kept: a TLS error holds the peer's whole certificate chain.
-	return nil, nil, fmt.Errorf("%.300s", err)
+	return nil, nil, fmt.Errorf("%.300s", err.Error())
 }
 
 func refusal(resp *http.Response, req request) error {

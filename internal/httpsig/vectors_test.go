@@ -28,7 +28,10 @@ func (v *vectorMessage) parse(request *vectorMessage) *httpsig.Message {
 	if v.Status == 0 {
 		return new(httpsig.Received(testbot.Must(http.ReadRequest(raw)), v.Scheme))
 	}
-	resp := testbot.Must(http.ReadResponse(raw, nil))
+	resp, err := http.ReadResponse(raw, nil)
+	if err != nil {
+		panic(err)
+	}
 	defer resp.Body.Close()
 	return &httpsig.Message{Status: resp.StatusCode, Header: resp.Header, Request: request.parse(nil)}
 }

@@ -58,7 +58,7 @@ func (m material) key() (*Key, error) {
 	}
 	var decoded jose.JSONWebKey
 	if err := decoded.UnmarshalJSON(text); err != nil {
-		return nil, fmt.Errorf("unusable key of type %.16q: %.200q", m.Kty, err)
+		return nil, fmt.Errorf("unusable key of type %.16q: %.200q", m.Kty, err.Error())
 	}
 	return New(decoded.Key)
 }
