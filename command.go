@@ -99,9 +99,7 @@ func (c *adminClient) show(w io.Writer, method, uri string) (*status, error) {
 		return nil, fmt.Errorf("reading the admin API's answer: %w", err)
 	}
 	if c.json {
-		encoder := json.NewEncoder(w)
-		encoder.SetIndent("", "  ")
-		return s, encoder.Encode(s)
+		return s, cli.PrintJSON(w, s)
 	}
 	_, err = w.Write(s.table())
 	return s, err

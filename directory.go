@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -18,7 +19,7 @@ import (
 )
 
 func init() {
-	caddy.RegisterModule(Directory{})
+	caddy.RegisterModule(new(Directory))
 	httpcaddyfile.RegisterHandlerDirective("web_bot_auth_directory", func(h httpcaddyfile.Helper) (caddyhttp.MiddlewareHandler, error) {
 		d := new(Directory)
 		return d, d.UnmarshalCaddyfile(h.Dispenser)
@@ -38,9 +39,10 @@ type Directory struct {
 	// MaxAge is how long verifiers may cache the keys. Default: 1h.
 	MaxAge caddy.Duration `json:"max_age,omitempty"`
 
-	directory *signer.Directory
-	site      *site
-	logger    *zap.Logger
+	directory     *signer.Directory
+	site          *site
+	logger        *zap.Logger
+	warnedExpired atomic.Bool
 }
 
 // DirectoryKey is one of a bot's keys.
@@ -54,7 +56,7 @@ type DirectoryKey struct {
 }
 
 // CaddyModule returns the Caddy module information.
-func (Directory) CaddyModule() caddy.ModuleInfo {
+func (*Directory) CaddyModule() caddy.ModuleInfo {
 	return caddy.ModuleInfo{ID: "http.handlers.web_bot_auth_directory", New: func() caddy.Module { return new(Directory) }}
 }
 
@@ -148,7 +150,14 @@ func (d *Directory) Provision(ctx caddy.Context) error {
 		return err
 	}
 	d.site, d.logger = newSite(keystore.serverOf(ctx), authority, false), ctx.Logger()
+	d.warnIfExpired()
 	return nil
+}
+
+func (d *Directory) warnIfExpired() {
+	if d.directory.Expired() && !d.warnedExpired.Swap(true) {
+		d.logger.Warn("every key of the directory has expired, so it is empty and verifiers will refuse the bot; add a new key")
+	}
 }
 
 // ServeHTTP answers for the well-known path.
@@ -157,6 +166,7 @@ func (d *Directory) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddy
 	if message.Path() != signer.DirectoryPath {
 		return next.ServeHTTP(w, r)
 	}
+	d.warnIfExpired()
 	authority := message.Authority()
 	if !d.site.serves(r, message.Host) {
 		// A signature would let whoever owns that host pass the bot's keys off as their own.

@@ -141,3 +141,10 @@ func TestBotSideJSON(t *testing.T) {
 		`{"agent":"https://a.test","components":["@path"],"dial_timeout":1000000000,"key":"{env.KEY}","lifetime":1000000000,`+
 			`"profile":"ietf","protocol":"web_bot_auth","tls":{"server_name":"c.test"}}`)
 }
+
+func TestDirectoryWarnsWhenEveryKeyHasExpired(t *testing.T) {
+	r := newRig(t)
+	r.load("https://a.test {\nimport tls\nweb_bot_auth_directory {\nkey %s {\nexpires 2020-01-01\n}\n}\n}", r.write("bot.pem", testbot.NewKey().PrivatePEM()))
+	equal(t, "body", r.do(get("https://a.test/.well-known/http-message-signatures-directory")).body, `{"keys":[]}`)
+	equal(t, "warnings", r.logCount("every key of the directory has expired"), 1)
+}

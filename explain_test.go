@@ -75,10 +75,11 @@ func TestExplainEndpointRevealsNothing(t *testing.T) {
 	r.load(explainSite, fmt.Sprintf("agent secret-name %s {\noperator secret-operator\npurpose secret-purpose\n}\nagent secret-other https://b.test {\nkeys_url %s/secret-url\n}", bot.URL, down.URL), "")
 	for _, accept := range []string{"text/html", "*/*"} {
 		for want, signature := range map[string]*testbot.Signature{
-			"verified":              bot.Signature(),
-			"bad_signature":         forged(bot).Cover("x-from-proxy", "cookie", "authorization"),
-			"directory_unavailable": testbot.NewSignature(bot.Key, `"https://b.test"`),
-			"unknown_agent":         testbot.NewSignature(bot.Key, `"https://c.test"`),
+			"verified":                        bot.Signature(),
+			"bad_signature":                   forged(bot).Cover("x-from-proxy", "cookie", "authorization"),
+			"directory_unavailable":           testbot.NewSignature(bot.Key, `"https://b.test"`),
+			"cannot be read as it is covered": forged(bot).CoverAs(`x-from-proxy;key="role"`, ""),
+			"unknown_agent":                   testbot.NewSignature(bot.Key, `"https://c.test"`),
 		} {
 			got := r.do(signature.Apply(get(explainURL, "Accept", accept, "Cookie", "a=secret", "Authorization", "secret", "X-From-Proxy", "secret")))
 			contains(t, got.body, want)
@@ -87,6 +88,14 @@ func TestExplainEndpointRevealsNothing(t *testing.T) {
 			contains(t, got.header.Get("Content-Security-Policy"), "default-src 'none'")
 		}
 	}
+}
+
+func TestExplainEndpointWithholdsAnInternalHost(t *testing.T) {
+	r, bot := newRig(t), newBot(t)
+	r.load("http:// {\nweb_bot_auth {\nagent bot %s\n}\nweb_bot_auth_explain\n}", bot.URL)
+	got := r.do(bot.Signature().Cover("@target-uri").Apply(get("http://app-7.internal.test/"))).body
+	contains(t, got, "unknown_authority")
+	explainLacks(t, got, "internal.test")
 }
 
 func TestExplainEndpointKeepsTextAsText(t *testing.T) {

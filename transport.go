@@ -12,6 +12,7 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 
+	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
 	"github.com/caddy-web-bot-auth/webbotauth/signer"
 )
 
@@ -131,6 +132,8 @@ func (t *Transport) DefaultBufferSizes() (request, response int64) {
 // RoundTrip signs the request as the upstream will see it, in place of any signature of the client's.
 func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	t.SetScheme(r)
+	// A site that took another scheme from X-Forwarded-Proto would otherwise keep the port in @authority.
+	r.Host = (&httpsig.Message{Scheme: r.URL.Scheme, Host: r.Host}).Authority()
 	maps.DeleteFunc(r.Header, func(name string, _ []string) bool { return strings.HasPrefix(name, "Signature") })
 	return t.signer.Transport(&t.HTTPTransport).RoundTrip(r)
 }

@@ -114,6 +114,15 @@ func (d *Directory) add(entry DirectoryKey) error {
 	return nil
 }
 
+// Expired reports whether every key has expired, so that the directory is empty.
+func (d *Directory) Expired() bool {
+	return !slices.ContainsFunc(d.pairs, func(p keys.Pair) bool { return published(p, d.now()) })
+}
+
+func published(pair keys.Pair, now time.Time) bool {
+	return pair.Expires.IsZero() || now.Before(pair.Expires)
+}
+
 // Serve answers a request for [DirectoryPath]. The signatures tie the keys to authority, a host
 // with any port, which must be the bot's own: never pass r.Host unchecked. With an empty authority
 // the response is not signed. If there is an error, nothing was written.
@@ -157,8 +166,11 @@ func (d *Directory) editionFor(request *httpsig.Message) (*edition, error) {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if len(d.editions) == maxEditions {
-		clear(d.editions)
+	for other := range d.editions { // one at random, so that a flood rarely displaces the real host's
+		if len(d.editions) < maxEditions {
+			break
+		}
+		delete(d.editions, other)
 	}
 	d.editions[authority] = e
 	return e, nil
@@ -169,7 +181,7 @@ func (d *Directory) newEdition(request *httpsig.Message, now time.Time) (e *edit
 	var pairs []keys.Pair
 	var public []*keys.Key
 	for _, pair := range d.pairs {
-		if pair.Expires.IsZero() || now.Before(pair.Expires) {
+		if published(pair, now) {
 			pairs, public = append(pairs, pair), append(public, pair.Key)
 		}
 		if now.Before(pair.Expires) && pair.Expires.Before(e.until) {

@@ -51,11 +51,13 @@ func TestDirectoryReusesSignatures(t *testing.T) {
 	now = now.Add(time.Minute)
 	expect(1, "bot.test", "bot.test")
 
-	// The cache is bounded, so enough other authorities displace this one.
-	for port := range 300 {
-		expect(1, fmt.Sprint("bot.test:", 1000+port))
+	counted.signatures = 0
+	for i := range 2000 {
+		fetch(t, d, fmt.Sprint("bot.test:", 1000+i%1000))
 	}
-	expect(1, "bot.test")
+	if cached := 2000 - counted.signatures; cached > 256 {
+		t.Errorf("%d authorities were cached", cached)
+	}
 }
 
 func TestDirectoryDropsAKeyAsItExpires(t *testing.T) {
@@ -66,7 +68,7 @@ func TestDirectoryDropsAKeyAsItExpires(t *testing.T) {
 	before := fetch(t, d, "bot.test")
 	now = now.Add(time.Minute)
 	after := fetch(t, d, "bot.test")
-	if !strings.Contains(before.Body.String(), key.Thumbprint) || after.Body.String() != `{"keys":[]}` {
+	if !strings.Contains(before.Body.String(), key.Thumbprint) || after.Body.String() != `{"keys":[]}` || !d.Expired() {
 		t.Errorf("before: %s\nafter: %s", before.Body, after.Body)
 	}
 	if after.Header().Get("Etag") == before.Header().Get("Etag") || after.Header()["Signature"] != nil {

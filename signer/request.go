@@ -45,13 +45,17 @@ func (s *Signer) prepare(r *http.Request) ([]httpsig.Component, error) {
 	}
 	for _, c := range components {
 		switch {
-		case c.Name == "content-length" && r.ContentLength > 0:
+		case c.Name == "content-length" && (r.ContentLength > 0 || sendsZeroLength(r)):
 			r.Header.Set("Content-Length", strconv.FormatInt(r.ContentLength, 10))
 		case c.Name == "user-agent" && r.UserAgent() == "": // an empty one is not sent
 			return nil, fmt.Errorf("component %s: %w", c, httpsig.ErrAbsent)
 		}
 	}
 	return components, nil
+}
+
+func sendsZeroLength(r *http.Request) bool {
+	return (r.Body == nil || r.Body == http.NoBody) && slices.Contains([]string{http.MethodPost, http.MethodPut, http.MethodPatch}, r.Method)
 }
 
 func addDigest(r *http.Request) error {

@@ -9,7 +9,7 @@ import (
 
 // Transport returns a RoundTripper that signs each request and sends it through base, or through
 // [http.DefaultTransport] if that is nil. Each hop of a redirect is signed for its own host,
-// and each retry gets a fresh nonce.
+// and each retry gets a fresh nonce, unless base copies the request: wrap such middleware around this.
 func (s *Signer) Transport(base http.RoundTripper) http.RoundTripper {
 	if base == nil {
 		base = http.DefaultTransport

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"slices"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/keys"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/textfile"
 )
 
 const (
@@ -17,6 +19,10 @@ const (
 
 // keySet returns nil if the body has no usable key.
 func (c *checker) keySet() *keys.Set {
+	if text, _ := textfile.Decode(c.body); !bytes.Equal(text, c.body) {
+		c.add(Failure, "key_set", "Save it as UTF-8 without one.", "the body starts with a byte order mark, which many JSON parsers refuse")
+		return nil
+	}
 	set, err := keys.ParseSet(c.body)
 	if err != nil {
 		c.unusable(err)

@@ -29,7 +29,7 @@ The exit status is 1 if there is a failure; warnings do not count.`,
 		}
 		report := check.Directory(fetcher, args[0], time.Now())
 		if *asJSON {
-			err = printJSON(cmd, report)
+			err = PrintJSON(cmd.OutOrStdout(), report)
 		} else {
 			err = describeReport(report).print(cmd)
 		}

@@ -8,6 +8,8 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"unicode/utf16"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -45,10 +47,24 @@ func (l *lines) print(cmd *cobra.Command) error {
 	return err
 }
 
-func printJSON[T any](cmd *cobra.Command, value T) error {
-	encoder := json.NewEncoder(cmd.OutOrStdout())
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(value)
+// PrintJSON also escapes the characters that JSON allows but a terminal would act on.
+func PrintJSON[T any](w io.Writer, value T) error {
+	text, err := json.MarshalIndent(value, "", "  ")
+	if err != nil {
+		return err
+	}
+	var out []byte
+	for _, r := range string(text) + "\n" {
+		if r == '\n' || strconv.IsPrint(r) {
+			out = utf8.AppendRune(out, r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			out = fmt.Appendf(out, `\u%04x`, unit)
+		}
+	}
+	_, err = w.Write(out)
+	return err
 }
 
 // open takes "-" for standard input.

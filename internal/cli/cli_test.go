@@ -12,3 +12,10 @@ func TestOutsideTextCannotSteerTheTerminal(t *testing.T) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
+
+func TestJSONIsSafeInATerminal(t *testing.T) {
+	var out strings.Builder
+	if err := PrintJSON(&out, "é\u009b\u202e\U000e0001"); err != nil || out.String() != `"é\u009b\u202e\udb40\udc01"`+"\n" {
+		t.Errorf("got %s, %v", &out, err)
+	}
+}

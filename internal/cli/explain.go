@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -26,6 +27,7 @@ type explainOptions struct {
 	networks    []string
 	at          int64
 	json        bool
+	fetchErr    error // why a directory was unavailable, which no verdict tells
 }
 
 func explainCommand() *cobra.Command {
@@ -71,12 +73,15 @@ func (o *explainOptions) run(cmd *cobra.Command, path string) error {
 	}
 	e := explain.Of(o.verifier, request)
 	if o.json {
-		err = printJSON(cmd, e)
+		err = PrintJSON(cmd.OutOrStdout(), e)
 	} else {
 		err = describeExplanation(e).print(cmd)
 	}
 	if err == nil && e.Status != verifier.Verified {
 		err = fmt.Errorf("the request is %s%s", e.Status, flagHints[e.Reason])
+		if o.fetchErr != nil {
+			err = fmt.Errorf("%w; the fetch failed with: %s", err, Printable(o.fetchErr.Error()))
+		}
 	}
 	return err
 }
@@ -85,6 +90,7 @@ func (o *explainOptions) run(cmd *cobra.Command, path string) error {
 var flagHints = map[verifier.Reason]string{
 	verifier.Expired:              "; to verify it as of when it was sent, pass its created time as --at",
 	verifier.DirectoryUnavailable: "; a directory on a private network needs --allow-networks, and perhaps --ca-file",
+	verifier.BadDigest:            "; see that the paste has the body (curl -v prints none) and its Content-Length, without which a final newline counts",
 	verifier.TestKey:              "; --allow-test-keys accepts this key",
 	verifier.LifetimeTooLong:      "; --max-lifetime raises the limit",
 }
@@ -123,7 +129,11 @@ func (o *explainOptions) trustDirectories() error {
 	}
 	pool := directory.NewDiscovered()
 	o.trustAnyAgent(func(ctx context.Context, url agents.URL, q directory.Query) (*keys.Key, error) {
-		return pool.FindKey(ctx, fetcher, url, q)
+		key, err := pool.FindKey(ctx, fetcher, url, q)
+		if set := pool.Sets(url.ID)[url.String()]; set != nil {
+			o.fetchErr = cmp.Or(o.fetchErr, set.Status().Err)
+		}
+		return key, err
 	})
 	return nil
 }

@@ -79,7 +79,7 @@ as kid. A file holds public or private keys, as PEM, a JWK or a JWK Set.`,
 			if err != nil {
 				return err
 			}
-			return printJSON(cmd, json.RawMessage(text))
+			return PrintJSON(cmd.OutOrStdout(), json.RawMessage(text))
 		},
 	}
 }

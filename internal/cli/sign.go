@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
+	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -60,6 +62,9 @@ func (o *signOptions) run(cmd *cobra.Command, target string) (err error) {
 	if err != nil {
 		return err
 	}
+	if s.CoversBody() && o.body == "" {
+		return errors.New("to cover content-digest, give the body with --body")
+	}
 	r, err := o.request(cmd, target)
 	if err != nil {
 		return err
@@ -69,10 +74,24 @@ func (o *signOptions) run(cmd *cobra.Command, target string) (err error) {
 	} else if err != nil {
 		return err
 	}
+	if coversPath.MatchString(r.Header.Get("Signature-Input")) && respelledByCurl.MatchString(target) {
+		return fmt.Errorf("curl would respell the path that is signed; use this target for both: %s", respelled(target))
+	}
 	var out strings.Builder
 	_ = r.Header.Write(&out) // into memory
 	_, err = io.WriteString(cmd.OutOrStdout(), strings.ReplaceAll(out.String(), "\r\n", "\n"))
 	return err
+}
+
+var (
+	coversPath      = regexp.MustCompile(`"@(path|target-uri|request-target)"`)
+	respelledByCurl = regexp.MustCompile(`^[^?#]*([^!-~]|/\.\.?([/?#]|$))`)
+)
+
+// respelled escapes the path and removes its dot segments.
+func respelled(target string) *url.URL {
+	u, _ := url.Parse(target) // a request was made of it
+	return u.ResolveReference(u)
 }
 
 // request returns the request that curl will send.
@@ -102,7 +121,7 @@ func (o *signOptions) request(cmd *cobra.Command, target string) (*http.Request,
 	}
 	for _, line := range o.headers {
 		name, value, found := strings.Cut(line, ":")
-		if !found || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
+		if !found || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) || strings.TrimSpace(value) == "" { // curl sends no empty header
 			return nil, fmt.Errorf(`the header %q is not of the form "Name: value"`, line)
 		}
 		r.Header.Add(name, strings.TrimSpace(value))

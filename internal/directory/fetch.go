@@ -159,6 +159,9 @@ func (f *Fetcher) get(source string, req request, guarded bool, cached response)
 	conditional := len(header) > 0
 	started := time.Now()
 	resp, body, err := f.exchange(source, req, guarded, header) //nolint:bodyclose // exchange has closed it
+	if err == nil {
+		body, err = textfile.Decode(body)
+	}
 	if err != nil {
 		return response{}, err
 	}
@@ -203,7 +206,7 @@ func (f *Fetcher) exchange(url string, req request, guarded bool, header http.He
 	if resp, err = transport.RoundTrip(r); err == nil {
 		defer resp.Body.Close()
 		if resp.StatusCode == http.StatusOK {
-			body, err = textfile.ReadAll(resp.Body, req.limit)
+			body, err = textfile.ReadBytes(resp.Body, req.limit)
 		}
 	}
 	switch {

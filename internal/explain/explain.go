@@ -58,6 +58,9 @@ func Of(v *verifier.Verifier, r *verifier.Request) *Explanation {
 
 // ForSender explains the verdict that a server gave, to whoever sent the request.
 func ForSender(v *verifier.Verifier, r *verifier.Request, given *verifier.Verdict) *Explanation {
+	if r.Site.Failed() {
+		r.Message.Host = "(withheld)" // it may be the internal name that a proxy put there
+	}
 	again, reports := v.Explain(r)
 	e := build(r, given, reports)
 	byCertificate := given.Method == verifier.ByCertificate || (given.Failed() && again.Status() == verifier.Unsigned)
@@ -65,8 +68,17 @@ func ForSender(v *verifier.Verifier, r *verifier.Request, given *verifier.Verdic
 		e.Cause = "The checks below were run a second time, with another outcome: the request or the keys changed after the verdict was given."
 	}
 	for i, report := range reports {
-		if !report.Verdict.Verified() && report.Base != "" {
-			e.Signatures[i].Base = withhold(report.Base, report.Signature.Components)
+		s := &e.Signatures[i]
+		switch {
+		case report.Verdict.Verified() || !slices.ContainsFunc(report.Signature.Components, foreign):
+		case s.Base != "":
+			s.Base = withhold(s.Base, report.Signature.Components)
+		case strings.HasPrefix(s.Detail, "component "): // the error would describe the field
+			const detail = "a covered component is missing, or cannot be read as it is covered"
+			if e.Detail == s.Detail {
+				e.Detail = detail
+			}
+			s.Detail = detail
 		}
 	}
 	return e
@@ -107,12 +119,16 @@ var sendersOwn = []string{
 	"date", "from", "referer", "signature", "signature-agent", "signature-input", "user-agent",
 }
 
+func foreign(c httpsig.Component) bool {
+	return !strings.HasPrefix(c.Name, "@") && !slices.Contains(sendersOwn, c.Name)
+}
+
 // withhold hides the values of other fields. Anyone can claim to cover a field, so without this the
 // base would show what a proxy added: an internal address, or the secret that it shares with the server.
 func withhold(base string, components []httpsig.Component) string {
 	lines := strings.Split(base, "\n")
 	for i, c := range components {
-		if !strings.HasPrefix(c.Name, "@") && !slices.Contains(sendersOwn, c.Name) {
+		if foreign(c) {
 			lines[i] = c.String() + ": (withheld until the signature verifies)"
 		}
 	}

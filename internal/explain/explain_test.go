@@ -105,15 +105,19 @@ func TestPastedFormsReadAlike(t *testing.T) {
 		t.Fatalf("%+v", want)
 	}
 	for name, text := range map[string]string{
-		"no final newline": good,
-		"CRLF":             strings.ReplaceAll(good+"\n\n", "\n", "\r\n"),
-		"blank lines":      "\n \n" + good + "\n\n\n",
-		"trailing spaces":  strings.ReplaceAll(good+"\n\n", "\n", " \t\n"),
-		"indented":         "    " + strings.ReplaceAll(good, "\n", "\n    "),
-		"curl -v":          "> " + strings.ReplaceAll(good, "\n", "\r\n> ") + "\r\n> \r\n",
-		"HTTP/2":           strings.NewReplacer("HTTP/1.1", "HTTP/2", "Host", "host", "Signature", "signature").Replace(good),
-		"no version":       strings.Replace(good, " HTTP/1.1", "", 1),
-		"folded":           strings.Replace(good, "Signature: ", "Signature:\n  ", 1),
+		"no final newline":    good,
+		"CRLF":                strings.ReplaceAll(good+"\n\n", "\n", "\r\n"),
+		"blank lines":         "\n \n" + good + "\n\n\n",
+		"trailing spaces":     strings.ReplaceAll(good+"\n\n", "\n", " \t\n"),
+		"indented":            "    " + strings.ReplaceAll(good, "\n", "\n    "),
+		"curl -v":             "> " + strings.ReplaceAll(good, "\n", "\r\n> ") + "\r\n> \r\n",
+		"HTTP/2":              strings.NewReplacer("HTTP/1.1", "HTTP/2", "Host", "host", "Signature", "signature").Replace(good),
+		"all of curl -v":      "*   Trying 127.0.0.1:443...\n* h2 [:method: GET]\n> " + strings.ReplaceAll(good, "\n", "\r\n> ") + "\r\n> \r\n{ [5 bytes data]\n< HTTP/2 403\n",
+		"first margin missed": strings.ReplaceAll(good, "\n", "\n> "),
+		"fenced":              "It fails:\n```http\n" + good + "\n```\nWhy?",
+		"pseudo-headers":      strings.Replace(good, "GET /p HTTP/1.1\nHost: a.test", ":authority: a.test\n:method: GET\n:path: /p\n:scheme: https", 1),
+		"no version":          strings.Replace(good, " HTTP/1.1", "", 1),
+		"folded":              strings.Replace(good, "Signature: ", "Signature:\n  ", 1),
 	} {
 		if got, err := explainText(text); !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: %+v, %v", name, got, err)
@@ -131,6 +135,13 @@ func TestPastedBody(t *testing.T) {
 		if got, err := io.ReadAll(r.Body); string(got) != want || err != nil {
 			t.Errorf("%q: got %q, %v", rest, got, err)
 		}
+	}
+}
+
+func TestIndentedBody(t *testing.T) {
+	r := testbot.Must(ParseRequest("```\n  POST /\n  Host: a.test\n\n  {\n   a\n  }\n```\n"))
+	if got, _ := io.ReadAll(r.Body); string(got) != "{\n a\n}\n" {
+		t.Errorf("got %q", got)
 	}
 }
 

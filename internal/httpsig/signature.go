@@ -42,7 +42,7 @@ type Signature struct {
 	Err error
 
 	input httpsfv.InnerList
-	// serialised, if set by a Parser, stands in for input, whose parameters are then another request's.
+	// serialised, if set, stands in for input. From a Parser, input has another request's parameters.
 	serialised string
 }
 
@@ -155,6 +155,9 @@ func addParam[T int64 | string](params *httpsfv.Params, name string, value T) {
 
 // Sign signs m, and returns the signature as members of the Signature-Input and Signature fields.
 func (s *Signature) Sign(key crypto.Signer, algorithm Algorithm, m *Message) (input, signature string, err error) {
+	if s.serialised, err = httpsfv.Marshal(s.input); err != nil {
+		return "", "", err
+	}
 	base, err := s.AppendBase(make([]byte, 0, 512), m)
 	if err != nil {
 		return "", "", err
@@ -162,9 +165,8 @@ func (s *Signature) Sign(key crypto.Signer, algorithm Algorithm, m *Message) (in
 	if s.Value, err = algorithm.Sign(key, base); err != nil {
 		return "", "", err
 	}
-	input, inputErr := marshalMember(s.Label, s.input)
-	signature, err = marshalMember(s.Label, httpsfv.NewItem(s.Value))
-	return input, signature, errors.Join(inputErr, err)
+	value, err := httpsfv.Marshal(httpsfv.NewItem(s.Value))
+	return s.Label + "=" + s.serialised, s.Label + "=" + value, err
 }
 
 // Accept returns an Accept-Signature value (section 5.1) that asks for a signature with created

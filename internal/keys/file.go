@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/textfile"
 )
 
@@ -46,6 +47,9 @@ func ReadPrivate(path string) (Pair, error) {
 	}
 	if pairs[0].Private == nil {
 		return Pair{}, fmt.Errorf("%s: it is a public key; signing needs the private one", path)
+	}
+	if pairs[0].Algorithms[0] == httpsig.RSAPKCS1 {
+		return Pair{}, fmt.Errorf("%s: its alg is RS256, but RSA keys sign with PSS here; change alg to PS512", path)
 	}
 	return pairs[0], nil
 }

@@ -197,6 +197,10 @@ func TestPrivateFiles(t *testing.T) {
 			t.Errorf("%.20s as a public key: %v", text, err)
 		}
 	}
+	rs256 := strings.Replace(testbot.NewKeyFor(httpsig.RSAPKCS1).PrivateJWK(), "{", `{"alg":"RS256",`, 1)
+	if _, err := keys.ReadPrivate(save(t, rs256)); !strings.Contains(fmt.Sprint(err), "change alg to PS512") {
+		t.Errorf("got %v", err)
+	}
 	if _, err := keys.ReadPrivate(save(t, key.JWK())); !strings.Contains(fmt.Sprint(err), "it is a public key") {
 		t.Errorf("got %v", err)
 	}

@@ -24,9 +24,24 @@ func Read(path string, limit int64) ([]byte, error) {
 	return text, nil
 }
 
-// ReadAll returns at most limit bytes of UTF-8, without a byte order mark.
+// ReadAll returns the text of at most limit bytes.
 func ReadAll(r io.Reader, limit int64) ([]byte, error) {
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), limit+1))
+	data, err := ReadBytes(r, limit)
+	if err != nil {
+		return nil, err
+	}
+	return Decode(data)
+}
+
+// Decode returns data as UTF-8 without a byte order mark.
+func Decode(data []byte) ([]byte, error) {
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	return text, err
+}
+
+// ReadBytes returns at most limit bytes as they are.
+func ReadBytes(r io.Reader, limit int64) ([]byte, error) {
+	text, err := io.ReadAll(io.LimitReader(r, limit+1))
 	if err == nil && int64(len(text)) > limit {
 		return nil, fmt.Errorf("larger than the limit of %d KiB", limit>>10)
 	}
