@@ -19,7 +19,8 @@ type Component struct {
 	// SF, BS and Req are the flags of the same names.
 	SF, BS, Req bool
 
-	item httpsfv.Item
+	item      httpsfv.Item
+	headerKey string // in an http.Header
 }
 
 func parseComponent(text string) (Component, error) {
@@ -55,7 +56,7 @@ func newComponent(item httpsfv.Item) (Component, error) {
 	if !ok {
 		return Component{}, errors.New("a component's name must be a quoted string")
 	}
-	c := Component{Name: name, item: item}
+	c := Component{Name: name, item: item, headerKey: http.CanonicalHeaderKey(name)}
 	err := c.checkName()
 	if err == nil {
 		err = c.readParams()
@@ -133,14 +134,6 @@ func (c Component) Plain() bool { return len(c.item.Params.Names()) == 0 }
 func (c Component) String() string {
 	text, _ := httpsfv.Marshal(c.item) // it was parsed, so it serialises
 	return text
-}
-
-// headerKey returns the component's key in an [http.Header].
-func (c *Component) headerKey() string {
-	if c.Name == "signature-agent" { // in nearly every signature, and not one that net/http interns
-		return "Signature-Agent"
-	}
-	return http.CanonicalHeaderKey(c.Name)
 }
 
 func items(components []Component) []httpsfv.Item {

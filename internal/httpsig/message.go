@@ -76,5 +76,5 @@ func (m *Message) lines(c *Component) []string {
 	case c.Name == "transfer-encoding" && m.TransferEncoding != nil:
 		return m.TransferEncoding
 	}
-	return m.Header[c.headerKey()]
+	return m.Header[c.headerKey]
 }

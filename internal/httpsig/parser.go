@@ -14,10 +14,10 @@ import (
 // nonce. The parser remembers the result for the text around those values, and has httpsfv parse
 // just the values. Anything unusual goes to [Parse] whole.
 type Parser struct {
-	Tag   string
-	Limit int
+	tag   string
+	limit int
 
-	shapes memo.Memo[shape, Signature]
+	small, large *memo.Memo[shape, Signature]
 }
 
 // shape is the text before, between and after the values that vary, each piece but the last ending
@@ -26,30 +26,39 @@ type shape [len(varying) + 1]string
 
 var varying = [...]string{";created=", ";expires=", ";nonce="}
 
+// NewParser takes the last two arguments of [Parse].
+func NewParser(tag string, limit int) *Parser {
+	return &Parser{tag, limit, memo.New[shape, Signature](4096), memo.New[shape, Signature](64)}
+}
+
 // Parse takes each field as one line.
 func (p *Parser) Parse(input, signature string) ([]Signature, error) {
+	shapes := p.small
+	if !Small(input) {
+		shapes = p.large
+	}
 	key, values, ok := cutValues(input)
 	if ok {
-		if known := p.shapes.Get(key); known != nil {
+		if known := shapes.Get(key); known != nil {
 			if s := []Signature{*known}; s[0].fill(input, signature, &key, &values) {
 				return s, nil
 			}
 		}
 	}
-	signatures, err := Parse([]string{input}, []string{signature}, p.Tag, p.Limit)
-	if ok && len(signatures) == 1 && Small(input) && signatures[0].isShapeOf(input) {
+	signatures, err := Parse([]string{input}, []string{signature}, p.tag, p.limit)
+	if ok && len(signatures) == 1 && parts(input) <= 2*MaxComponents && signatures[0].isShapeOf(input) {
 		known := signatures[0]
 		known.Value = nil
-		p.shapes.Put(key, &known)
+		shapes.Put(key, &known)
 	}
 	return signatures, err
 }
 
-// Small reports whether a Signature-Input is of the size that real signers send, and so is cheap to
-// keep. Each component and parameter costs far more memory than its text.
-func Small(input string) bool {
-	return len(input) <= 512 && strings.Count(input, ";")+strings.Count(input, " ") <= 24
-}
+// Small reports whether a Signature-Input is of the size that real signers send, and so is cheap to keep.
+func Small(input string) bool { return len(input) <= 512 && parts(input) <= 24 }
+
+// parts bounds the components and parameters, each of which costs far more memory than its text.
+func parts(input string) int { return strings.Count(input, ";") + strings.Count(input, " ") }
 
 // cutValues only finds where to cut; it does not tell whether the text is valid. Each value runs to
 // the next ";".

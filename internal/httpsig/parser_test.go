@@ -23,7 +23,7 @@ func summarise(signatures []httpsig.Signature, err error) string {
 
 func checkAgainstParse(t *testing.T, p *httpsig.Parser, input, signature string) {
 	t.Helper()
-	got, want := summarise(p.Parse(input, signature)), summarise(httpsig.Parse([]string{input}, []string{signature}, p.Tag, p.Limit))
+	got, want := summarise(p.Parse(input, signature)), summarise(httpsig.Parse([]string{input}, []string{signature}, "t", 4))
 	if got != want {
 		t.Fatalf("%s with %s:\ngot  %swant %s", input, signature, got, want)
 	}
@@ -43,7 +43,7 @@ func TestParserAgreesWithParse(t *testing.T) {
 		"", "0", "07", "-0", "-5", " 5", "5 ", "1.5", "5, o=1", "9999999999999999", "5;x", "?1", "x", `"`, `""`, `"a`, `"a;b"`, `"a\"b"`, `"a\\"`,
 		`"a\"`, `"a" `, `"a", s=();tag="t"`, `";created=5"`, `"é"`, `"5"`, `:AA==:`,
 	}
-	random, p := rand.New(rand.NewPCG(1, 1)), &httpsig.Parser{Tag: "t", Limit: 4}
+	random, p := rand.New(rand.NewPCG(1, 1)), httpsig.NewParser("t", 4)
 	pick := func(plain string, others []string) string {
 		if random.IntN(4) > 0 {
 			return plain
@@ -59,7 +59,7 @@ func TestParserAgreesWithParse(t *testing.T) {
 
 func TestKnownShapeIsCheaper(t *testing.T) {
 	const input = `s=("@authority" "signature-agent");created=1;keyid="k";expires=2;nonce="n";tag="t"`
-	p := &httpsig.Parser{Tag: "t", Limit: 4}
+	p := httpsig.NewParser("t", 4)
 	known := testing.AllocsPerRun(10, func() { _, _ = p.Parse(input, "s=:AQ==:") })
 	whole := testing.AllocsPerRun(10, func() { _, _ = httpsig.Parse([]string{input}, []string{"s=:AQ==:"}, "t", 4) })
 	if known > whole/2 {
@@ -71,7 +71,7 @@ func FuzzParser(f *testing.F) {
 	for _, layout := range layouts {
 		f.Add(layout, "1", "2", `"n"`, "s=:AQ==:")
 	}
-	p := &httpsig.Parser{Tag: "t", Limit: 4}
+	p := httpsig.NewParser("t", 4)
 	f.Fuzz(func(t *testing.T, layout, a, b, c, signature string) {
 		plain := strings.NewReplacer("A", "3", "B", "4", "C", `"m"`).Replace(layout)
 		checkAgainstParse(t, p, plain, "s=:AA==:")

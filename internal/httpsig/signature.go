@@ -111,8 +111,10 @@ func (s *Signature) readComponents() error {
 		if err != nil {
 			return err
 		}
-		if slices.ContainsFunc(s.Components, c.Equal) {
-			return fmt.Errorf("component %s is covered twice", c)
+		for i := range s.Components {
+			if earlier := &s.Components[i]; earlier.Name == c.Name && earlier.Equal(c) { // the name first, which saves copies
+				return fmt.Errorf("component %s is covered twice", c)
+			}
 		}
 		s.Components = append(s.Components, c)
 	}

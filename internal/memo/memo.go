@@ -3,33 +3,52 @@ package memo
 
 import (
 	"hash/maphash"
+	"math/rand/v2"
 	"sync/atomic"
 )
 
-// Memo takes no locks and holds a fixed number of entries: each key has one slot, and a new key
-// takes its slot from the old one. The zero value is ready.
+// Memo takes no locks and holds a fixed number of entries. Each key belongs to one bucket, and
+// when that is full a new key takes the place of any other.
 type Memo[K comparable, V any] struct {
-	slots [4096]atomic.Pointer[entry[K, V]]
+	seed    maphash.Seed
+	buckets [][ways]atomic.Pointer[entry[K, V]]
 }
 
+const ways = 4
+
 type entry[K comparable, V any] struct {
+	hash  uint64
 	key   K
 	value *V
 }
 
-var seed = maphash.MakeSeed()
+// New returns a memo of size entries, a multiple of four.
+func New[K comparable, V any](size int) *Memo[K, V] {
+	return &Memo[K, V]{maphash.MakeSeed(), make([][ways]atomic.Pointer[entry[K, V]], size/ways)}
+}
 
-func (m *Memo[K, V]) slot(key K) *atomic.Pointer[entry[K, V]] {
-	return &m.slots[maphash.Comparable(seed, key)%uint64(len(m.slots))]
+// find returns the slot that holds key, with its entry, or else the slot to put it in.
+func (m *Memo[K, V]) find(key K) (hash uint64, slot *atomic.Pointer[entry[K, V]], found *entry[K, V]) {
+	hash = maphash.Comparable(m.seed, key)
+	bucket := &m.buckets[hash%uint64(len(m.buckets))]
+	for i := range bucket {
+		if e := bucket[i].Load(); e == nil || (e.hash == hash && e.key == key) {
+			return hash, &bucket[i], e
+		}
+	}
+	return hash, &bucket[rand.N(ways)], nil
 }
 
 // Get returns nil for a key that is not remembered.
 func (m *Memo[K, V]) Get(key K) *V {
-	if e := m.slot(key).Load(); e != nil && e.key == key {
+	if _, _, e := m.find(key); e != nil {
 		return e.value
 	}
 	return nil
 }
 
 // Put shares value with every later caller of Get.
-func (m *Memo[K, V]) Put(key K, value *V) { m.slot(key).Store(&entry[K, V]{key, value}) }
+func (m *Memo[K, V]) Put(key K, value *V) {
+	hash, slot, _ := m.find(key)
+	slot.Store(&entry[K, V]{hash, key, value})
+}

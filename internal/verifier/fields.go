@@ -31,8 +31,8 @@ type fields struct {
 type fieldText struct{ input, signature string }
 
 var (
-	parser       = httpsig.Parser{Tag: Tag, Limit: maxSignatures}
-	reusedFields memo.Memo[fieldText, fields]
+	parser       = httpsig.NewParser(Tag, maxSignatures)
+	reusedFields = memo.New[fieldText, fields](4096)
 )
 
 // parseFields returns nil for a request with no signature to check, and a failure if that is its fault.
