@@ -8,15 +8,19 @@ import "filippo.io/edwards25519/field"
 // is an exception, and z is never zero.
 type point struct{ x, y, z, t field.Element }
 
-// An addend is an affine point in the form that is cheapest to add.
-type addend struct{ yPlusX, yMinusX, xy2d field.Element }
+// An addend is an affine point in the form that is cheapest to add: (y+x)/2, (y-x)/2
+// and xyd. Halving the usual three values saves doubling z in each addition.
+type addend struct{ yPlusX, yMinusX, xyd field.Element }
 
-// twoD is twice the curve constant d = -121665/121666.
-var twoD = func() *field.Element {
-	one := new(field.Element).One()
-	v := new(field.Element).Mult32(one, 121666)
-	return v.Invert(v).Mult32(v, 2*121665).Negate(v)
-}()
+var (
+	half   = fraction(1, 2)
+	curveD = new(field.Element).Negate(fraction(121665, 121666))
+)
+
+func fraction(numerator, denominator uint32) *field.Element {
+	v := new(field.Element).One()
+	return v.Mult32(v, denominator).Invert(v).Mult32(v, numerator)
+}
 
 func identity() point {
 	var p point
@@ -26,29 +30,28 @@ func identity() point {
 }
 
 func (q *addend) set(x, y *field.Element) {
-	q.yPlusX.Add(y, x)
-	q.yMinusX.Subtract(y, x)
-	q.xy2d.Multiply(x, y).Multiply(&q.xy2d, twoD)
+	q.yPlusX.Add(y, x).Multiply(&q.yPlusX, half)
+	q.yMinusX.Subtract(&q.yPlusX, x)
+	q.xyd.Multiply(x, y).Multiply(&q.xyd, curveD)
 }
 
 // add sets p to p + q, or to p - q if negate is set.
 func (p *point) add(q *addend, negate bool) {
-	var a, b, c, d, e, f, g, h field.Element
-	// Negating q negates its x, which swaps y+x with y-x, and d+c with d-c.
+	var a, b, c, e, f, g, h field.Element
+	// Negating q negates its x, which swaps y+x with y-x, and z+c with z-c.
 	plus, minus, sum, difference := &q.yPlusX, &q.yMinusX, &g, &f
 	if negate {
 		plus, minus, sum, difference = minus, plus, difference, sum
 	}
 	a.Subtract(&p.y, &p.x)
 	b.Add(&p.y, &p.x)
-	d.Add(&p.z, &p.z)
 	a.Multiply(&a, minus)
 	b.Multiply(&b, plus)
-	c.Multiply(&p.t, &q.xy2d)
+	c.Multiply(&p.t, &q.xyd)
 	e.Subtract(&b, &a)
 	h.Add(&b, &a)
-	sum.Add(&d, &c)
-	difference.Subtract(&d, &c)
+	sum.Add(&p.z, &c)
+	difference.Subtract(&p.z, &c)
 	p.finish(&e, &f, &g, &h)
 }
 
