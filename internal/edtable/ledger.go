@@ -21,7 +21,7 @@ type tier struct {
 
 // tiers lists the fastest first. Their seats and the base table fill 32 MiB.
 var tiers = [...]tier{
-	{shape: wideShape, seats: 8, price: 1024},
+	{shape: wideShape, seats: 6, price: 1024},
 	{shape: compactShape, seats: 1024, price: 64},
 }
 

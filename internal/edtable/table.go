@@ -14,9 +14,9 @@ import (
 type shape struct{ width, passes int }
 
 var (
-	baseShape    = shape{width: 10, passes: 1} // 26 additions, 1,560 KiB
-	wideShape    = shape{width: 8, passes: 1}  // 32 additions, 480 KiB
-	compactShape = shape{width: 5, passes: 4}  // 51 additions and 15 doublings, 24 KiB
+	baseShape    = shape{width: 12, passes: 1} // 22 additions, 5,280 KiB
+	wideShape    = shape{width: 9, passes: 1}  // 29 additions, 870 KiB
+	compactShape = shape{width: 5, passes: 5}  // 51 additions and 20 doublings, 21 KiB
 )
 
 const (
@@ -24,7 +24,7 @@ const (
 	addendBytes = 3 * 5 * 8
 
 	// Bounds on every shape, which keep scratch space on the stack.
-	maxRows   = 32
+	maxRows   = 29
 	maxDigits = 64
 )
 
