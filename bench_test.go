@@ -87,16 +87,18 @@ func BenchmarkAgents(b *testing.B) {
 	bot := newBot(b)
 	for _, n := range []int{10, 100, 1000, 10_000} {
 		var options strings.Builder
-		requests := make([]*http.Request, n)
+		requests := make([]*http.Request, 10_000) // as many for each n, so that they weigh alike on the CPU's caches
 		for i := range requests {
-			url := fmt.Sprintf("https://bot%d.example", i)
-			fmt.Fprintf(&options, "agent bot%d %s {\nkeys_url %s\n}\n", i, url, bot.URL)
+			url := fmt.Sprintf("https://bot%d.example", i%n)
+			if i < n {
+				fmt.Fprintf(&options, "agent bot%d %s {\nkeys_url %s\n}\n", i, url, bot.URL)
+			}
 			requests[i] = realistic(testbot.NewSignature(bot.Key, `"`+url+`"`)).Valid(0, time.Hour).Param("alg", "other").Apply(get("http://a.test/"))
 		}
 		turn := 0
 		b.Run(fmt.Sprint(n), func(b *testing.B) {
 			// The wrong alg stops each request right after its key is found.
-			benchmarkHandler(b, options.String(), "algorithm_mismatch", func() *http.Request { turn++; return requests[turn%n] })
+			benchmarkHandler(b, options.String(), "algorithm_mismatch", func() *http.Request { turn++; return requests[turn%len(requests)] })
 		})
 	}
 }

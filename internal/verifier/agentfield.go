@@ -25,7 +25,7 @@ type agentMember struct {
 }
 
 // A bot sends the same value with every request.
-var agentFields = memo.New[string, agentField](4096)
+var agentFields = memo.New[string, agentField](16384)
 
 // parseAgentField returns nil if the header has no Signature-Agent.
 func parseAgentField(header http.Header) *agentField {
