@@ -27,10 +27,11 @@ func newDiscoveryLimits() *discoveryLimits {
 // A background refresh has no client. Those share half of the overall rate, or one client could use
 // it all up by keeping many URLs in use.
 func (l *discoveryLimits) allow(url string, client netip.Addr) bool {
-	if !client.IsValid() {
-		return l.hosts.allow(hostKey(url)) && l.background.Allow() && l.overall.Allow()
+	asker := l.background
+	if client.IsValid() {
+		asker = l.clients.of(clientKey(client))
 	}
-	return l.clients.allow(clientKey(client)) && l.hosts.allow(hostKey(url)) && l.overall.Allow()
+	return asker.Allow() && l.hosts.of(hostKey(url)).Allow() && l.overall.Allow()
 }
 
 // clientKey treats an IPv6 /64 as one client.
@@ -66,6 +67,6 @@ func newKeyedLimiter(perSecond rate.Limit, burst int) *keyedLimiter {
 	return l
 }
 
-func (l *keyedLimiter) allow(key string) bool {
-	return l.limiters[maphash.String(l.seed, key)%uint64(len(l.limiters))].Allow()
+func (l *keyedLimiter) of(key string) *rate.Limiter {
+	return l.limiters[maphash.String(l.seed, key)%uint64(len(l.limiters))]
 }

@@ -21,7 +21,7 @@ func warm(inputs []signed, signatures int) *Cache {
 	c := new(Cache)
 	for i := range signatures {
 		in := inputs[i%len(inputs)]
-		c.Verify(in.pub, in.msg, in.sig)
+		c.accept(in.pub, in.msg, in.sig)
 	}
 	return c
 }
@@ -58,7 +58,7 @@ func BenchmarkVerify(b *testing.B) {
 	})
 	b.Run("hot", func(b *testing.B) {
 		inputs := traffic(1)
-		benchmarkVerify(b, warm(inputs, widePrice).Verify, inputs, true)
+		benchmarkVerify(b, warm(inputs, widePrice).accept, inputs, true)
 	})
 	b.Run("forged", func(b *testing.B) {
 		inputs := traffic(1)
@@ -66,10 +66,10 @@ func BenchmarkVerify(b *testing.B) {
 		for i := range inputs {
 			inputs[i] = inputs[i].forged()
 		}
-		benchmarkVerify(b, c.Verify, inputs, false)
+		benchmarkVerify(b, c.accept, inputs, false)
 	})
 	b.Run("cold", func(b *testing.B) {
-		benchmarkVerify(b, new(Cache).Verify, traffic(2*maxAccounts), true)
+		benchmarkVerify(b, new(Cache).accept, traffic(2*maxAccounts), true)
 	})
 	// The worst traffic: every key leaves as soon as its table is built.
 	b.Run("wasted-tables", func(b *testing.B) {
@@ -79,12 +79,12 @@ func BenchmarkVerify(b *testing.B) {
 			if c.Bytes() > 0 {
 				c = new(Cache)
 			}
-			return c.Verify(pub, msg, sig)
+			return c.accept(pub, msg, sig)
 		}, traffic(1), true)
 	})
 	b.Run("1000-keys", func(b *testing.B) {
 		inputs := traffic(1000)
-		benchmarkVerify(b, warm(inputs, 1000*compactPrice).Verify, inputs, true)
+		benchmarkVerify(b, warm(inputs, 1000*compactPrice).accept, inputs, true)
 	})
 }
 

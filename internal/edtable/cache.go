@@ -21,15 +21,18 @@ func (c *Cache) Verify(pub ed25519.PublicKey, msg, sig []byte) bool {
 	if fips140.Enabled() || len(pub) != ed25519.PublicKeySize {
 		return ed25519.Verify(pub, msg, sig)
 	}
-	var valid bool
 	if t := c.ledger.table(keyID(pub)); t != nil {
-		valid = verify(t, pub, msg, sig)
-	} else {
-		valid = ed25519.Verify(pub, msg, sig)
+		return verify(t, pub, msg, sig)
 	}
-	// Nothing above changes the cache, so a forgery leaves no trace in it.
-	if !valid {
-		return false
+	return ed25519.Verify(pub, msg, sig)
+}
+
+// Credit counts a signature by pub that the caller has accepted, and may build
+// the key a table. Nothing else changes the cache, so neither a forgery nor a
+// replay leaves a trace in it.
+func (c *Cache) Credit(pub ed25519.PublicKey) {
+	if fips140.Enabled() {
+		return
 	}
 	if s := c.ledger.credit(keyID(pub), time.Now()); s != nil {
 		// Other requests carry on as before until both tables are ready.
@@ -37,7 +40,6 @@ func (c *Cache) Verify(pub ed25519.PublicKey, msg, sig []byte) bool {
 		c.hasBaseTable.Store(true)
 		s.table.Store(newKeyTable(pub, s.shape))
 	}
-	return true
 }
 
 // Bytes returns the size of the tables now held, the base point's included.

@@ -16,7 +16,7 @@ import (
 func repeat(t *testing.T, c *Cache, in signed, n int, want bool) {
 	t.Helper()
 	for range n {
-		if c.Verify(in.pub, in.msg, in.sig) != want {
+		if c.accept(in.pub, in.msg, in.sig) != want {
 			t.Errorf("Verify = %v, want %v", !want, want)
 			return
 		}

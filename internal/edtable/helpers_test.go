@@ -79,3 +79,12 @@ func fromLittleEndian(b []byte) *big.Int {
 	slices.Reverse(b)
 	return new(big.Int).SetBytes(b)
 }
+
+// accept is a caller that credits every valid signature.
+func (c *Cache) accept(pub ed25519.PublicKey, msg, sig []byte) bool {
+	valid := c.Verify(pub, msg, sig)
+	if valid {
+		c.Credit(pub)
+	}
+	return valid
+}

@@ -64,9 +64,7 @@ func (a *attempt) run(reports *[]Report) (verdict Verdict) {
 	verdict.Claim = a.claim
 	if !verdict.Failed() {
 		verdict.Identity = a.identity()
-		if a.reusable() {
-			a.rememberProof()
-		}
+		a.prepareForNext()
 	}
 	if reports != nil {
 		*reports = append(*reports, a.report(verdict, done))

@@ -64,9 +64,16 @@ func (a *attempt) knownProof(key *keys.Key) *proof {
 	return nil
 }
 
-// rememberProof is called only for a verified signature, so forgeries cannot fill the cache.
-func (a *attempt) rememberProof() {
-	if a.knownProof(a.key) == nil && len(a.lines) <= maxRememberedBytes && a.fields.remember() {
+// prepareForNext makes the signer's next request cheaper. It is called only for a verified
+// signature, so forgeries and replays earn no table and leave no proof.
+func (a *attempt) prepareForNext() {
+	if a.knownProof(a.key) != nil {
+		return
+	}
+	if public, ok := a.key.Public.(ed25519.PublicKey); ok {
+		tables.Credit(public)
+	}
+	if a.reusable() && len(a.lines) <= maxRememberedBytes && a.fields.remember() {
 		a.fields.proofs[a.index].Store(&proof{a.key.Thumbprint, a.tried.algorithm, bytes.Clone(a.lines)})
 	}
 }

@@ -38,6 +38,33 @@ func TestOnlyVerifiedReusableSignaturesAreRemembered(t *testing.T) {
 	}
 }
 
+func TestOnlyVerifiedRequestsEarnATable(t *testing.T) {
+	f, before := newFixture(), TableBytes()
+	f.expect(t, "verified", f.s.Apply(f.r))
+	forged := f.signature()
+	forged.Key = testbot.NewKey()
+	forgery := forged.Apply(newRequest(""))
+	for range 100 {
+		f.expect(t, "replayed", f.r)
+		f.expect(t, "bad_signature", forgery)
+	}
+	if grown := TableBytes() - before; grown > 0 {
+		t.Errorf("they earned %d bytes of tables", grown)
+	}
+}
+
+func TestRememberedAgentFieldIsAsParsed(t *testing.T) {
+	for _, text := range []string{`"https://a.example"`, `"https://b.example"`, `x="https://a.example", y=1`, `"`} {
+		var want agentField
+		err := want.parse(text)
+		for range 2 {
+			if got := parseAgentField(http.Header{"Signature-Agent": {text}}); fmt.Sprint(got.members) != fmt.Sprint(want.members) || (got.err == nil) != (err == nil) {
+				t.Errorf("%s: got %+v", text, got)
+			}
+		}
+	}
+}
+
 func TestRememberedSignatureStillMeetsEveryRule(t *testing.T) {
 	for want, change := range map[string]func(*fixture){
 		"verified":          func(*fixture) {},
