@@ -47,7 +47,7 @@ type Signature struct {
 }
 
 // Parse returns the first limit signatures that carry tag, given the lines of the Signature-Input
-// and Signature fields. It fails only if Signature-Input as a whole does not parse.
+// and Signature fields. It fails only if Signature-Input does not parse, or has junk and no such signature.
 func Parse(inputLines, signatureLines []string, tag string, limit int) ([]Signature, error) {
 	inputs, err := httpsfv.UnmarshalDictionary(inputLines)
 	if err != nil {
@@ -57,24 +57,32 @@ func Parse(inputLines, signatureLines []string, tag string, limit int) ([]Signat
 
 	var signatures []Signature
 	for _, label := range inputs.Names() {
-		member, _ := inputs.Get(label)
-		input, ok := member.(httpsfv.InnerList)
-		if !ok {
-			signatures = append(signatures, Signature{Label: label, Err: errors.New("the Signature-Input member is not a list of components")})
-		} else if tagOf(input) == tag {
-			s := Signature{Label: label, input: input}
-			s.Err = cmp.Or(s.readParams(), s.readComponents(), s.readValue(values, valuesErr))
-			signatures = append(signatures, s)
+		switch input, _ := inputs.Get(label); input := input.(type) {
+		case httpsfv.InnerList:
+			if tagOf(input.Params) == tag {
+				s := Signature{Label: label, input: input}
+				s.Err = cmp.Or(s.readParams(), s.readComponents(), s.readValue(values, valuesErr))
+				signatures = append(signatures, s)
+			}
+		case httpsfv.Item:
+			if found := tagOf(input.Params); found == tag || found == "" {
+				err = errNotAList
+			}
 		}
 		if len(signatures) == limit {
 			break
 		}
 	}
-	return signatures, nil
+	if len(signatures) > 0 {
+		return signatures, nil
+	}
+	return nil, err
 }
 
-func tagOf(input httpsfv.InnerList) string {
-	value, _ := input.Params.Get("tag")
+var errNotAList = errors.New("a member of Signature-Input is not a list of components")
+
+func tagOf(params *httpsfv.Params) string {
+	value, _ := params.Get("tag")
 	tag, _ := value.(string)
 	return tag
 }

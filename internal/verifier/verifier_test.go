@@ -149,6 +149,11 @@ func TestRules(t *testing.T) {
 		{"as it is", "verified", func(*fixture) {}},
 		{"another tag", "unsigned", func(f *fixture) { f.s.Param("tag", "other") }},
 		{"no tag", "unsigned", func(f *fixture) { f.s.Without("tag") }},
+		{"another tag's junk", "unsigned", func(f *fixture) {
+			f.s.Param("tag", "other")
+			f.r.Header.Set("Signature-Input", `a=1;tag="other"`)
+		}},
+		{"junk before a signature", "verified", func(f *fixture) { f.r.Header.Set("Signature-Input", "a, b, c, d") }},
 		{"any label", "verified", func(f *fixture) { f.s.Label = "*x.y-1" }},
 		{"unknown parameter", "verified", func(f *fixture) { f.s.Raw("x", "1.5") }},
 		{"base64 nonce", "verified", func(f *fixture) { f.s.Param("nonce", "a+b/c==") }},
