@@ -1,19 +1,12 @@
 package webbotauth
 
 import (
-	"bytes"
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net/http"
 	"net/url"
-	"slices"
-	"strings"
-	"text/tabwriter"
-	"time"
 
 	caddycmd "github.com/caddyserver/caddy/v2/cmd"
 	"github.com/spf13/cobra"
@@ -103,81 +96,4 @@ func (c *adminClient) show(w io.Writer, method, uri string) (*status, error) {
 	}
 	_, err = w.Write(s.table())
 	return s, err
-}
-
-func (s *status) table() []byte {
-	var out bytes.Buffer
-	w := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
-	row := func(cells ...string) {
-		for i, cell := range cells {
-			cells[i] = cli.Printable(cell) // errors quote what other servers sent
-		}
-		fmt.Fprintln(w, strings.Join(cells, "\t"))
-	}
-	row("NAME", "SOURCE", "STATE", "KEYS", "VERDICTS")
-	for _, a := range s.Agents {
-		thumbprints := []string{"-"}
-		for i, key := range a.Keys {
-			thumbprints = append(thumbprints[:i], key.Thumbprint)
-		}
-		row(cmp.Or(a.Name, a.URL), a.Source, a.describe(), thumbprints[0], describeCounts(a.Verdicts))
-		for _, thumbprint := range thumbprints[1:] {
-			row("", "", "", thumbprint, "")
-		}
-	}
-	if len(s.Registries) > 0 {
-		row()
-		row("REGISTRY", "STATE", "ENTRIES")
-		for _, r := range s.Registries {
-			row(r.Source, r.describe(), fmt.Sprint(r.Entries))
-		}
-	}
-	if problems := s.problems(); len(problems) > 0 {
-		row()
-		row("LAST ERRORS")
-		for _, problem := range problems {
-			row(problem)
-		}
-	}
-	if len(s.UnlistedClaims) > 0 {
-		row()
-		row("UNLISTED AGENTS (claims, not proof)", "REQUESTS, AT LEAST")
-		for _, c := range s.UnlistedClaims {
-			row(c.Agent, fmt.Sprint(c.Count))
-		}
-	}
-	_ = w.Flush() // into memory
-	return out.Bytes()
-}
-
-func (s *status) problems() (problems []string) {
-	for _, a := range s.Agents {
-		if a.LastError != "" {
-			problems = append(problems, cmp.Or(a.Name, a.URL)+": "+a.LastError)
-		}
-	}
-	for _, r := range s.Registries {
-		if r.LastError != "" {
-			problems = append(problems, r.Source+": "+r.LastError)
-		}
-	}
-	return problems
-}
-
-func (f fetchStatus) describe() string {
-	if f.State == stateFresh || f.State == stateStale {
-		return fmt.Sprintf("%s for %v", f.State, time.Until(f.FreshUntil).Abs().Round(time.Second))
-	}
-	return string(f.State)
-}
-
-func describeCounts(counts map[string]uint64) string {
-	if len(counts) == 0 {
-		return "-"
-	}
-	var parts []string
-	for _, name := range slices.Sorted(maps.Keys(counts)) {
-		parts = append(parts, fmt.Sprintf("%s=%d", name, counts[name]))
-	}
-	return strings.Join(parts, " ")
 }
