@@ -7,6 +7,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -58,7 +59,7 @@ func TestRememberedAgentFieldIsAsParsed(t *testing.T) {
 		var want agentField
 		err := want.parse(text)
 		for range 2 {
-			if got := parseAgentField(http.Header{"Signature-Agent": {text}}); fmt.Sprint(got.members) != fmt.Sprint(want.members) || (got.err == nil) != (err == nil) {
+			if got := parseAgentField(http.Header{"Signature-Agent": {text}}); !reflect.DeepEqual(got.members, want.members) || (got.err == nil) != (err == nil) {
 				t.Errorf("%s: got %+v", text, got)
 			}
 		}
