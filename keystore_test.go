@@ -423,3 +423,17 @@ func TestKidPassesToANewKey(t *testing.T) {
 	r.expect("bad_signature", signedBy(bot.Key))
 	equal(t, "fetches", bot.Fetches.Load(), 2)
 }
+
+func TestDiscoveryIsLimitedForEachClient(t *testing.T) {
+	r, bot := newRig(t), newBot(t)
+	r.keystoreOpts, r.global = "allow_networks 127.0.0.1", "servers {\ntrusted_proxies static 127.0.0.1\n}"
+	r.serve("discover")
+	// Two host names, so that neither reaches the limit for a host.
+	hosts, n := []string{bot.URL, strings.Replace(bot.URL, "127.0.0.1", "localhost", 1)}, 0
+	discover := func(client string) string {
+		n++
+		return r.verdict(testbot.NewSignature(bot.Key, fmt.Sprintf(`"%s/%d"`, hosts[n%2], n)).Apply(home("X-Forwarded-For", client))).outcome()
+	}
+	eventually(t, "one client is refused", func() bool { return discover("198.51.100.1") == "busy" })
+	equal(t, "another client", discover("198.51.100.2"), "verified")
+}

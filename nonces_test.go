@@ -82,11 +82,15 @@ func TestNonceOutlivesTheMostLenientSkew(t *testing.T) {
 	r.expect("replayed", sentTo(req, "https://a.test/lenient"))
 }
 
-func TestFullShareLeavesOthersVerifying(t *testing.T) {
+// withNonceCapacity leaves a small store for the next config to take over.
+func withNonceCapacity(t *testing.T, capacity int) {
 	var refs references
-	share(&refs, "nonces", func() *replay.Memory { return replay.NewMemory(100) })
-	defer func() { equal(t, "release", refs.release(), nil) }()
+	share(&refs, "nonces", func() *replay.Memory { return replay.NewMemory(capacity) })
+	t.Cleanup(func() { equal(t, "release", refs.release(), nil) })
+}
 
+func TestFullShareLeavesOthersVerifying(t *testing.T) {
+	withNonceCapacity(t, 100)
 	r, greedy, modest := newRig(t), newBot(t), newBot(t)
 	r.serve("agent greedy %s\nagent modest %s", greedy.URL, modest.URL)
 	first := greedy.Signature().Apply(home())
@@ -157,4 +161,15 @@ func TestSilentRedisTimesOut(t *testing.T) {
 	r.serve("agent bot %s", bot.URL)
 	equal(t, "verdicts", concurrently(100, func(int) string { return r.verdict(bot.Signature().Apply(home())).outcome() }),
 		"map[replay_store_unavailable:100]")
+}
+
+func TestDiscoveredAgentsShareATenth(t *testing.T) {
+	withNonceCapacity(t, 100)
+	r, listed, strangers := newRig(t), newBot(t), newBot(t)
+	r.keystoreOpts = "allow_networks 127.0.0.1"
+	r.serve("registry %s\ndiscover", r.write("registry.txt", []byte(listed.URL)))
+	equal(t, "verdicts", concurrently(30, func(i int) string {
+		return r.verdict(testbot.NewSignature(strangers.Key, fmt.Sprintf(`"%s/%d"`, strangers.URL, i%5)).Apply(home())).outcome()
+	}), "map[replay_store_unavailable:20 verified:10]")
+	r.warm(listed)
 }

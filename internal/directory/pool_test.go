@@ -154,3 +154,12 @@ func TestPoolKeepsSetsInUseFresh(t *testing.T) {
 		}
 	})
 }
+
+func TestBackgroundRefreshesLeaveRoomForRequests(t *testing.T) {
+	inWorld(t, func(w *world) {
+		host := func(i int) string { return fmt.Sprintf("https://bot%d.example", i) }
+		if n := w.flood(NewDiscovered(), 40, host, func(int) netip.Addr { return noClient }); n > maxDiscoveryFetches*3/4 {
+			w.t.Errorf("%d ran at once", n)
+		}
+	})
+}
