@@ -1,7 +1,6 @@
 package webbotauth
 
 import (
-	"cmp"
 	"crypto/rand"
 	"fmt"
 	"net/http"
@@ -11,40 +10,8 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/agents"
-	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/verifier"
 )
-
-// selector picks bots by name or URL.
-type selector struct {
-	all   bool
-	names []string
-	urls  []agents.URL
-}
-
-func parseSelector(entries []string) (*selector, error) {
-	s := &selector{all: len(entries) == 0}
-	for _, entry := range entries {
-		switch {
-		case entry == "*":
-			s.all = true
-		case agents.IsURL(entry):
-			url, err := agents.Parse(entry)
-			if err != nil {
-				return nil, fmt.Errorf("%s: %w", entry, err)
-			}
-			s.urls = append(s.urls, url)
-		default:
-			s.names = append(s.names, entry)
-		}
-	}
-	return s, nil
-}
-
-func (s *selector) selects(name, agent string) bool {
-	return s.all || (name != "" && slices.Contains(s.names, name)) ||
-		slices.ContainsFunc(s.urls, func(u agents.URL) bool { return u.ID == agent })
-}
 
 func (p *policy) setRequire(entries []string) (err error) {
 	if len(entries) == 0 {
@@ -138,52 +105,4 @@ func (r refusal) Error() string {
 		return "web_bot_auth: " + string(v.Reason)
 	}
 	return "web_bot_auth: only verified bots are admitted here"
-}
-
-// wantsNonce reports whether the sender may need one. Before it has signed, it may be any agent.
-func (p *policy) wantsNonce(claim verifier.Claim) bool {
-	if agent := p.verifier.Listed[claim.Agent]; agent != nil {
-		return cmp.Or(agent.Nonce, p.verifier.Nonce) == verifier.NonceRequired
-	}
-	return p.verifier.Nonce == verifier.NonceRequired || p.agentNeedsNonce
-}
-
-// challenge is a handler's Accept-Signature.
-type challenge struct{ withBody, withoutBody signatureRequest }
-
-type signatureRequest struct {
-	components []httpsig.Component
-	field      string
-}
-
-func newChallenge(required []httpsig.Component) challenge {
-	all := []httpsig.Component{httpsig.MustComponent("@authority"), httpsig.MustComponent(`signature-agent;key="sig1"`)}
-	for _, c := range required {
-		if !slices.ContainsFunc(all, c.Equal) {
-			all = append(all, c)
-		}
-	}
-	noDigest := slices.DeleteFunc(slices.Clone(all), httpsig.Component.IsDigest)
-	return challenge{signatureRequest{all, acceptSignature(all, "")}, signatureRequest{noDigest, acceptSignature(noDigest, "")}}
-}
-
-func acceptSignature(components []httpsig.Component, nonce string) string {
-	field, _ := httpsig.Accept("sig1", components, verifier.Tag, nonce) // parsed components serialise
-	return field
-}
-
-func (c *challenge) request(r *http.Request) *signatureRequest {
-	// An HTTP/3 GET has an unknown length too.
-	if r.ContentLength > 0 || (r.ContentLength < 0 && r.Method != http.MethodGet && r.Method != http.MethodHead) {
-		return &c.withBody
-	}
-	return &c.withoutBody
-}
-
-func (c *challenge) of(r *http.Request) string { return c.request(r).field }
-
-// withNonce is for refusals only, as other responses may be cached. RFC 9421 has no way to ask for
-// a nonce but to supply one.
-func (c *challenge) withNonce(r *http.Request, nonce string) string {
-	return acceptSignature(c.request(r).components, nonce)
 }
