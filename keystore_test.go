@@ -20,6 +20,7 @@ import (
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/directory"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/testenv"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/verifier"
 )
 
@@ -77,14 +78,6 @@ func (r *rig) traffic(sign func() *testbot.Signature) (stop func() int64) {
 	}
 }
 
-func liveHeap() int64 {
-	runtime.GC()
-	runtime.GC()
-	var stats runtime.MemStats
-	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc)
-}
-
 func TestRotationOutageAndReloads(t *testing.T) {
 	r, bot, next := newRig(t), newBot(t), testbot.NewKey()
 	r.keystoreOpts = "fetch_timeout 5m"
@@ -97,7 +90,7 @@ func TestRotationOutageAndReloads(t *testing.T) {
 	}
 	reload(3)
 	r.warm(bot)
-	goroutines, heap, tables := runtime.NumGoroutine(), liveHeap(), verifier.TableBytes()
+	goroutines, heap, tables := runtime.NumGoroutine(), testenv.LiveHeap(), verifier.TableBytes()
 	stop := r.traffic(func() *testbot.Signature { return testbot.NewSignature(key.Load(), `"`+bot.URL+`"`) })
 
 	reload(25)
@@ -128,7 +121,7 @@ func TestRotationOutageAndReloads(t *testing.T) {
 	r.expect("unknown_key", bot.Signature().Apply(home()))
 	equal(t, "lines on failing", r.logCount("directory is failing"), 1)
 	eventually(t, "goroutines return to their baseline", func() bool { return runtime.NumGoroutine() <= goroutines+4 })
-	if grown := liveHeap() - heap - int64(verifier.TableBytes()-tables); grown > 4<<20 {
+	if grown := testenv.LiveHeap() - heap - int64(verifier.TableBytes()-tables); grown > 4<<20 {
 		t.Errorf("the heap grew by %d KiB", grown>>10)
 	}
 }
@@ -355,7 +348,7 @@ func TestDiscoveryFlood(t *testing.T) {
 	r, listed, flood := newRig(t), newBot(t), newBot(t)
 	r.keystoreOpts, r.global = "allow_networks 127.0.0.1", "servers {\ntrusted_proxies static 127.0.0.1\n}"
 	r.load("http://a.test {\nweb_bot_auth {\nagent listed %s\ndiscover\n}\nrespond {http.webbotauth.status}{http.webbotauth.reason}\n}", listed.URL)
-	total, start, heap := 100_000, time.Now(), liveHeap()
+	total, start, heap := 100_000, time.Now(), testenv.LiveHeap()
 	if testing.Short() {
 		total = 5000
 	}
@@ -378,7 +371,7 @@ func TestDiscoveryFlood(t *testing.T) {
 	if allowed := 20 + 2*time.Since(start).Seconds(); fetches < 20 || float64(fetches) > allowed || cached > float64(fetches) {
 		t.Errorf("%d fetches, where the host's limit allows %.0f, left %v sets cached", fetches, allowed, cached)
 	}
-	if grown := liveHeap() - heap; grown > directory.MaxDiscoveredBytes/4 {
+	if grown := testenv.LiveHeap() - heap; grown > directory.MaxDiscoveredBytes/4 {
 		t.Errorf("the heap grew by %d KiB", grown>>10)
 	}
 	equal(t, "stored sets", len(r.storedFiles()), 1)

@@ -23,6 +23,7 @@ import (
 	"github.com/caddy-web-bot-auth/webbotauth/internal/keys"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/replay"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/testenv"
 )
 
 // These tests try each limit in docs/security.md at or just below it, and at ten times it.
@@ -120,7 +121,7 @@ func TestSoakBodyBudget(t *testing.T) {
 
 func TestSoakNonceLimit(t *testing.T) {
 	capMemory(t)
-	before, until, recorded := liveHeap(), time.Now().Add(time.Hour), 0
+	before, until, recorded := testenv.LiveHeap(), time.Now().Add(time.Hour), 0
 	store := replay.NewMemory(replay.Capacity)
 	for i := range 10 * replay.Capacity {
 		if store.Record(t.Context(), replay.NewNonce("", strconv.Itoa(i)), []string{"a", "b"}[i%2], until) == nil {
@@ -129,7 +130,7 @@ func TestSoakNonceLimit(t *testing.T) {
 			t.Fatalf("nonce %d was refused", i)
 		}
 	}
-	size := liveHeap() - before
+	size := testenv.LiveHeap() - before
 	t.Logf("%d nonces in %d MiB", recorded, size>>20)
 	if err := store.Record(t.Context(), replay.NewNonce("", "0"), "a", until); recorded != replay.Capacity || size > 200<<20 || !errors.Is(err, replay.ErrReplayed) {
 		t.Errorf("the first nonce then gave %v", err)
@@ -154,7 +155,7 @@ func TestSoakDiscoveryLimits(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			fetcher := directory.NewFetcher(directory.Options{Transport: everywhere(key.JWK() + strings.Repeat(" ", test.padding))})
-			pool, before := directory.NewDiscovered(), liveHeap()
+			pool, before := directory.NewDiscovered(), testenv.LiveHeap()
 			for first := 0; first < test.urls; first += test.atOnce {
 				n := min(test.atOnce, test.urls-first)
 				got := concurrently(n, func(i int) string {
@@ -165,7 +166,7 @@ func TestSoakDiscoveryLimits(t *testing.T) {
 					t.Fatal(got)
 				}
 			}
-			size, cached := liveHeap()-before, pool.Len()
+			size, cached := testenv.LiveHeap()-before, pool.Len()
 			t.Logf("%+v: %d sets in %d MiB", test, cached, size>>20)
 			if cached > directory.MaxDiscovered || size > directory.MaxDiscoveredBytes || (test.urls == directory.MaxDiscovered && cached != test.urls) {
 				t.Error("the cache is not at its limit")

@@ -15,6 +15,7 @@ import (
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/agents"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/testenv"
 )
 
 var noClient netip.Addr
@@ -108,13 +109,6 @@ func TestFailingPoolAgentsCannotFloodTheLog(t *testing.T) {
 	})
 }
 
-func heapBytes() int {
-	runtime.GC()
-	var stats runtime.MemStats
-	runtime.ReadMemStats(&stats)
-	return int(stats.HeapAlloc)
-}
-
 func TestDiscoveredCacheIsBounded(t *testing.T) {
 	for name, test := range map[string]struct {
 		body string
@@ -126,14 +120,14 @@ func TestDiscoveredCacheIsBounded(t *testing.T) {
 	} {
 		inWorld(t, func(w *world) {
 			w.answer(http.StatusOK, test.body)
-			p, before := NewDiscovered(), heapBytes()
+			p, before := NewDiscovered(), testenv.LiveHeap()
 			for i := range test.urls {
 				if err := w.find(p, fmt.Sprintf("https://bot%d.example", i), noClient); err != nil {
 					w.t.Fatal(err)
 				}
 				w.requests = nil
 			}
-			if n, size := p.Len(), heapBytes()-before; n > MaxDiscovered || n >= test.urls || size > MaxDiscoveredBytes {
+			if n, size := p.Len(), testenv.LiveHeap()-before; n > MaxDiscovered || n >= test.urls || size > MaxDiscoveredBytes {
 				w.t.Errorf("%s: %d sets take %d MiB", name, n, size>>20)
 			}
 			runtime.KeepAlive(p)

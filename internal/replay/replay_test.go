@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"runtime"
 	"strconv"
 	"testing"
 	"testing/synctest"
@@ -109,18 +108,11 @@ func TestRedisKeepsANonceUntilItsTime(t *testing.T) {
 	}
 }
 
-func heap() float64 {
-	runtime.GC()
-	var stats runtime.MemStats
-	runtime.ReadMemStats(&stats)
-	return float64(stats.HeapAlloc)
-}
-
 // BenchmarkMemoryAtCapacity fills the store, and keeps it full while all its nonces are replaced.
 func BenchmarkMemoryAtCapacity(b *testing.B) {
 	const perSecond = Capacity / 200
 	for b.Loop() {
-		before, peak := heap(), 0.0
+		before, peak := testenv.LiveHeap(), 0.0
 		m, start := NewMemory(Capacity), time.Now()
 		for i := range 2 * Capacity {
 			second := time.Duration(i/perSecond) * time.Second
@@ -128,7 +120,7 @@ func BenchmarkMemoryAtCapacity(b *testing.B) {
 				for s := range m.shards {
 					m.shards[s].sweep(unix(start.Add(time.Hour+second-199*time.Second)), &m.quota)
 				}
-				peak = max(peak, heap()-before)
+				peak = max(peak, float64(testenv.LiveHeap()-before))
 			}
 			if err := m.Record(b.Context(), nonce(i), []string{"a", "b"}[i%2], start.Add(time.Hour+second)); err != nil {
 				b.Fatal(i, err)
