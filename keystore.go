@@ -50,6 +50,7 @@ type Keystore struct {
 	fetcher *directory.Fetcher
 	denied  map[string]bool
 	roots   pemcerts.Roots
+	redis   *redisConfig // nil if nonces stay in memory
 
 	// These outlive a reload.
 	refs                   references
@@ -112,7 +113,8 @@ func (k *Keystore) compile(files fileMode) (options directory.Options, err error
 		k.denied[id] = true
 		errs = append(errs, place{option: "deny"}.at(err))
 	}
-	errs = append(errs, place{option: "replay_store"}.at(checkReplayStore(k.ReplayStore, files)))
+	k.redis, err = parseReplayStore(k.ReplayStore, files)
+	errs = append(errs, place{option: "replay_store"}.at(err))
 	return options, cmp.Or(errs...)
 }
 
@@ -126,9 +128,7 @@ func (k *Keystore) Provision(ctx caddy.Context) error {
 	k.keySets, k.registries, k.servers = map[string]*keySet{}, map[string]*directory.Registry{}, map[*caddyhttp.Server]*server{}
 	k.stats = share(&k.refs, "stats", newStats)
 	k.bodies = share(&k.refs, "bodies", func() *digest.Budget { return &digest.Budget{} })
-	if k.nonces, err = k.openNonceStore(k.roots); err != nil {
-		return err
-	}
+	k.nonces = k.openNonceStore()
 	options.Storage, options.Logger, options.Observe = ctx.Storage(), k.logger, k.stats.recordFetch
 	k.fetcher = directory.NewFetcher(options)
 	return k.registerMetrics(ctx.GetMetricsRegistry())

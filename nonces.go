@@ -13,7 +13,6 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/time/rate"
 
-	"github.com/caddy-web-bot-auth/webbotauth/internal/pemcerts"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/replay"
 )
 
@@ -28,34 +27,35 @@ type nonceStore struct {
 	logs    *rate.Limiter
 }
 
-func (k *Keystore) openNonceStore(roots pemcerts.Roots) (*nonceStore, error) {
-	memory := share(&k.refs, "nonces", func() *replay.Memory { return replay.NewMemory(replay.Capacity) })
-	n := &nonceStore{store: memory, memory: memory, logger: k.logger, logs: rate.NewLimiter(rate.Every(time.Minute), 2)}
-	if k.ReplayStore == "" {
-		return n, nil
+// redisConfig is a checked replay_store.
+type redisConfig struct {
+	address string
+	server  replay.Server
+}
+
+// parseReplayStore returns nil if there is no store, or if it is not to be read yet.
+func parseReplayStore(text string, files fileMode) (*redisConfig, error) {
+	if text == "" || files.defers(text) {
+		return nil, nil
 	}
-	address, err := expandReplayStore(k.ReplayStore)
+	address, err := expandReplayStore(text)
 	if err != nil {
 		return nil, err
 	}
 	server, err := replay.ParseServer(address)
-	if err != nil {
-		return nil, err
-	}
-	// The client is shared so that requests under way keep it through a reload.
-	n.store = share(&k.refs, "redis "+address+" "+roots.Fingerprint, func() *replay.Redis { return replay.NewRedis(server, roots.Pool) })
-	return n, nil
+	return &redisConfig{address, server}, err
 }
 
-func checkReplayStore(address string, files fileMode) error {
-	if address == "" || (files == deferPlaceholders && strings.Contains(address, "{")) {
-		return nil
+func (k *Keystore) openNonceStore() *nonceStore {
+	memory := share(&k.refs, "nonces", func() *replay.Memory { return replay.NewMemory(replay.Capacity) })
+	n := &nonceStore{store: memory, memory: memory, logger: k.logger, logs: rate.NewLimiter(rate.Every(time.Minute), 2)}
+	if k.redis != nil {
+		// The client is shared so that requests under way keep it through a reload.
+		n.store = share(&k.refs, "redis "+k.redis.address+" "+k.roots.Fingerprint, func() *replay.Redis {
+			return replay.NewRedis(k.redis.server, k.roots.Pool)
+		})
 	}
-	address, err := expandReplayStore(address)
-	if err == nil {
-		_, err = replay.ParseServer(address)
-	}
-	return err
+	return n
 }
 
 // expandReplayStore replaces placeholders. Those before the "@" are escaped, so any password works.

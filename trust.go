@@ -24,9 +24,13 @@ const (
 	deferPlaceholders
 )
 
+func (mode fileMode) defers(text string) bool {
+	return mode == deferPlaceholders && strings.Contains(text, "{")
+}
+
 // withFile calls read with the path, its placeholders replaced.
 func (mode fileMode) withFile(path string, read func(path string) error) error {
-	if mode == deferPlaceholders && strings.Contains(path, "{") {
+	if mode.defers(path) {
 		return nil
 	}
 	path, err := caddy.NewReplacer().ReplaceOrErr(path, true, true)
@@ -122,13 +126,12 @@ func (p *policy) addKeys(config PinnedKeys, files fileMode) error {
 }
 
 func (p *policy) addRegistry(source string, files fileMode) error {
+	p.registries = append(p.registries, source) // also a file that is not read yet counts as a list
 	if agents.IsURL(source) {
 		// Only checked: for a registry, a bare origin is not short for the well-known directory.
 		_, err := agents.Parse(source)
-		p.registries = append(p.registries, source)
 		return err
 	}
-	p.registries = append(p.registries, source)
 	return files.withFile(source, func(path string) error {
 		text, err := textfile.Read(path, agents.MaxRegistryBytes)
 		if err != nil {
