@@ -1,10 +1,10 @@
 package webbotauth
 
 import (
-	"cmp"
 	"net/http"
 	"slices"
 
+	"github.com/caddy-web-bot-auth/webbotauth/internal/agents"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/verifier"
 )
@@ -12,7 +12,7 @@ import (
 // wantsNonce reports whether the sender may need one. Before it has signed, it may be any agent.
 func (p *policy) wantsNonce(claim verifier.Claim) bool {
 	if agent := p.verifier.Listed[claim.Agent]; agent != nil {
-		return cmp.Or(agent.Nonce, p.verifier.Nonce) == verifier.NonceRequired
+		return p.verifier.NonceFor(agent) == verifier.NonceRequired
 	}
 	return p.verifier.Nonce == verifier.NonceRequired || p.agentNeedsNonce
 }
@@ -37,7 +37,7 @@ func newChallenge(required []httpsig.Component) challenge {
 }
 
 func acceptSignature(components []httpsig.Component, nonce string) string {
-	field, _ := httpsig.Accept("sig1", components, verifier.Tag, nonce) // parsed components serialise
+	field, _ := httpsig.Accept("sig1", components, agents.Tag, nonce) // parsed components serialise
 	return field
 }
 

@@ -175,7 +175,7 @@ func (s *Signer) Sign(r *http.Request) error {
 	now := s.config.Now()
 	signature, err := httpsig.New(label, components, httpsig.Params{
 		Created: now.Unix(), Expires: now.Add(s.config.Lifetime).Unix(), KeyID: s.key.Thumbprint,
-		Alg: s.key.Algorithms[0], Nonce: base64.StdEncoding.EncodeToString(nonce[:]), Tag: "web-bot-auth",
+		Alg: s.key.Algorithms[0], Nonce: base64.StdEncoding.EncodeToString(nonce[:]), Tag: agents.Tag,
 	})
 	if err != nil {
 		return err

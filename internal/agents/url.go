@@ -13,6 +13,8 @@ import (
 )
 
 const (
+	// Tag marks a signature as one of Web Bot Auth.
+	Tag = "web-bot-auth"
 	// WellKnownPath is where a domain publishes its keys.
 	WellKnownPath = "/.well-known/http-message-signatures-directory"
 	// MediaType is the type of what is published there.

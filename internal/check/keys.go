@@ -43,7 +43,7 @@ func (c *checker) keySet() *keys.Set {
 		c.unusable(err)
 	}
 	for i, key := range published.Keys {
-		if max(key.Nbf, key.Exp) >= 1e12 {
+		if max(key.Nbf, key.Exp) >= keys.MillisecondsFrom {
 			c.add(Warning, "key_validity", "Give nbf and exp in seconds.", "key %d has a date in milliseconds", i+1)
 		}
 	}

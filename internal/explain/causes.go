@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/caddy-web-bot-auth/webbotauth/internal/keys"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/verifier"
 )
 
@@ -43,11 +44,10 @@ func causeOf(r *verifier.Request, verdict *verifier.Verdict, reports []verifier.
 	if len(reports) == 0 {
 		return cause
 	}
-	const year33000 = 1e12
 	switch s := reports[0].Signature; {
 	case verdict.Reason == verifier.Expired:
 		return fmt.Sprintf("The signature expired %v ago. %s", between(s.Expires, r.Now), cause)
-	case verdict.Reason == verifier.NotYetValid && s.Created >= year33000, verdict.Reason == verifier.LifetimeTooLong && s.Expires >= year33000:
+	case verdict.Reason == verifier.NotYetValid && s.Created >= keys.MillisecondsFrom, verdict.Reason == verifier.LifetimeTooLong && s.Expires >= keys.MillisecondsFrom:
 		return "The signer counts in milliseconds. created and expires are Unix time in seconds."
 	case verdict.Reason == verifier.NotYetValid:
 		return fmt.Sprintf("The signature is dated %v ahead. %s", between(s.Created, r.Now), cause)

@@ -100,15 +100,18 @@ func (j *jwk) key(operation string) (*Key, error) {
 	return key, nil
 }
 
-// date reads Unix time. Some directories publish milliseconds, which are told apart by size: as
-// seconds they would lie beyond the year 33000.
+// MillisecondsFrom tells Unix times in milliseconds by their size: as seconds, they would lie
+// beyond the year 33000.
+const MillisecondsFrom = 1e12
+
+// date reads Unix time, which some directories publish in milliseconds.
 func date(number json.Number) time.Time {
 	if number == "" {
 		return time.Time{}
 	}
-	const milliseconds, year9999 = 1e12, 253402300799
+	const year9999 = 253402300799
 	seconds, _ := number.Float64() // only ever out of range, and then infinite
-	if seconds >= milliseconds {
+	if seconds >= MillisecondsFrom {
 		seconds /= 1000
 	}
 	return time.Unix(int64(max(0, min(seconds, year9999))), 0)

@@ -162,14 +162,12 @@ func (a *attempt) resolveAgent() Failure {
 	return passed
 }
 
-func (a *attempt) nonceMode() NonceMode { return cmp.Or(a.agent.Nonce, a.verifier.Nonce) }
-
 func (a *attempt) meetsRules() Failure {
 	limit := cmp.Or(a.agent.MaxLifetime, a.verifier.MaxLifetime)
 	if a.signature.Expires-a.signature.Created > int64(limit/time.Second) {
 		return Failure{LifetimeTooLong, "expires is more than " + limit.String() + " after created"}
 	}
-	if a.nonceMode() == NonceRequired && a.signature.Nonce == "" {
+	if a.verifier.NonceFor(a.agent) == NonceRequired && a.signature.Nonce == "" {
 		return Failure{MissingParameter, "the signature has no nonce parameter"}
 	}
 	for _, required := range a.verifier.Required {
@@ -282,7 +280,9 @@ func bodyFailure(err error) Failure {
 }
 
 // reusable reports whether the signature may be seen again.
-func (a *attempt) reusable() bool { return a.signature.Nonce == "" || a.nonceMode() == NonceIgnore }
+func (a *attempt) reusable() bool {
+	return a.signature.Nonce == "" || a.verifier.NonceFor(a.agent) == NonceIgnore
+}
 
 func (a *attempt) nonceNew() Failure {
 	if a.reusable() {

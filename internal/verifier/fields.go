@@ -5,12 +5,10 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/caddy-web-bot-auth/webbotauth/internal/agents"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/memo"
 )
-
-// Tag marks a signature as one of Web Bot Auth.
-const Tag = "web-bot-auth"
 
 const (
 	maxFieldBytes = 8 << 10
@@ -31,7 +29,7 @@ type fields struct {
 type fieldText struct{ input, signature string }
 
 var (
-	parser       = httpsig.NewParser(Tag, maxSignatures)
+	parser       = httpsig.NewParser(agents.Tag, maxSignatures)
 	reusedFields = memo.New[fieldText, fields](4096)
 )
 

@@ -4,6 +4,7 @@
 package verifier
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"net/netip"
@@ -89,6 +90,9 @@ func New() *Verifier {
 		MaxBody: DefaultMaxBody, Bodies: &digest.Budget{},
 	}
 }
+
+// NonceFor returns the mode that applies to agent.
+func (v *Verifier) NonceFor(agent *Agent) NonceMode { return cmp.Or(agent.Nonce, v.Nonce) }
 
 // Request is what the verifier knows of one request.
 type Request struct {
