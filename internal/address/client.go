@@ -1,0 +1,132 @@
+// Package address finds the address of a request's client, and tells whether that address is a
+// bot's, by the bot's published ranges or by DNS.
+package address
+
+import (
+	"net/http"
+	"net/netip"
+	"slices"
+	"strings"
+)
+
+// maxHops bounds the work on a forwarding header. No real request passes more proxies.
+const maxHops = 32
+
+// Client is the sender of a request.
+type Client struct {
+	// Addr is invalid if the address is unknown.
+	Addr netip.Addr
+	// Forwards is set if the client in turn claims to forward the request for someone else, as a CDN
+	// does that is not a trusted proxy.
+	Forwards bool
+	// Behind is the address that it claims to forward for, if that can be read. It proves nothing.
+	Behind netip.Addr
+}
+
+// Proxies describes the proxies in front of a server.
+type Proxies struct {
+	// Headers are the canonical names of the headers in which they pass on addresses. Only the first
+	// that is present is read.
+	Headers []string
+	// Trusts reports whether an address is that of a trusted proxy.
+	Trusts func(netip.Addr) bool
+}
+
+// Peer returns the address at the other end of the connection. It is invalid for a Unix socket.
+func Peer(r *http.Request) netip.Addr {
+	peer, _ := netip.ParseAddrPort(r.RemoteAddr)
+	return plain(peer.Addr())
+}
+
+// Client returns the peer or, if the peer is a trusted proxy, the rightmost forwarded address that
+// is not itself one. Everything to the left of that address was written by the client.
+func (p *Proxies) Client(r *http.Request, peerIsTrusted bool) Client {
+	hops := hops{lines: p.forwarded(r.Header)}
+	if !peerIsTrusted {
+		return hops.behind(Peer(r))
+	}
+	if hops.done() {
+		// The proxy does not say for whom it acts, or it is the client itself, as with the PROXY protocol.
+		return Client{Addr: Peer(r)}
+	}
+	for range maxHops {
+		// An entry that cannot be read is never skipped, since the client may have written the next.
+		addr := hops.next()
+		if !addr.IsValid() {
+			break
+		}
+		if hops.done() || !p.Trusts(addr) {
+			return hops.behind(addr)
+		}
+	}
+	return Client{}
+}
+
+func (p *Proxies) forwarded(header http.Header) []string {
+	for _, name := range p.Headers {
+		if lines := header[name]; len(lines) > 0 {
+			return lines
+		}
+	}
+	return nil
+}
+
+// hops reads the entries of a forwarding header from right to left.
+type hops struct {
+	lines   []string // that have not been started
+	rest    string   // of the line that has
+	started bool
+}
+
+func (h *hops) done() bool { return !h.started && len(h.lines) == 0 }
+
+// next returns an invalid address for an entry that cannot be read.
+func (h *hops) next() netip.Addr {
+	if !h.started {
+		last := len(h.lines) - 1
+		h.rest, h.lines = h.lines[last], h.lines[:last]
+	}
+	comma := strings.LastIndexByte(h.rest, ',')
+	entry := strings.Trim(h.rest[comma+1:], " \t")
+	h.rest, h.started = h.rest[:max(comma, 0)], comma >= 0
+
+	if addr, err := netip.ParseAddr(entry); err == nil {
+		return plain(addr)
+	}
+	withPort, _ := netip.ParseAddrPort(entry)
+	return plain(withPort.Addr())
+}
+
+// behind describes the client at addr, given the hops that remain.
+func (h *hops) behind(addr netip.Addr) Client {
+	if h.done() {
+		return Client{Addr: addr}
+	}
+	return Client{Addr: addr, Forwards: true, Behind: h.next()}
+}
+
+func plain(addr netip.Addr) netip.Addr { return addr.Unmap().WithZone("") }
+
+// PrivateRanges are RFC 1918, CGNAT, loopback, link-local and unique-local addresses.
+var PrivateRanges = []netip.Prefix{
+	netip.MustParsePrefix("10.0.0.0/8"), netip.MustParsePrefix("172.16.0.0/12"), netip.MustParsePrefix("192.168.0.0/16"),
+	netip.MustParsePrefix("100.64.0.0/10"), netip.MustParsePrefix("127.0.0.0/8"), netip.MustParsePrefix("169.254.0.0/16"),
+	netip.MustParsePrefix("::1/128"), netip.MustParsePrefix("fe80::/10"), netip.MustParsePrefix("fc00::/7"),
+}
+
+// Private reports whether addr is in one of the [PrivateRanges].
+func Private(addr netip.Addr) bool { return Within(PrivateRanges, plain(addr)) }
+
+// Within reports whether addr is in one of a few ranges.
+func Within(ranges []netip.Prefix, addr netip.Addr) bool {
+	return slices.ContainsFunc(ranges, func(p netip.Prefix) bool { return p.Contains(addr) })
+}
+
+// Network returns what counts as one client for a limit: an IPv4 address, or the start of an IPv6
+// /64. It is invalid if addr is, so all unknown clients count as one.
+func Network(addr netip.Addr) netip.Addr {
+	if addr = plain(addr); addr.Is6() {
+		return netip.PrefixFrom(addr, 64).Masked().Addr()
+	}
+	return addr
+}
