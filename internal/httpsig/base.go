@@ -23,19 +23,16 @@ func (s *Signature) AppendComponents(base []byte, m *Message) ([]byte, error) {
 	var cache parsed
 	for i := range s.Components {
 		c := &s.Components[i]
-		value, err := m.value(c, &cache)
-		if err == nil && !printable(value) {
-			err = errors.New("the value is not printable ASCII")
+		base = append(append(base, c.identifier...), ": "...)
+		start := len(base)
+		var err error
+		if base, err = m.appendValue(base, c, &cache); err != nil {
+			return nil, &ComponentError{c.identifier, err}
 		}
-		if err != nil {
-			return nil, fmt.Errorf("component %s: %w", *c, err)
+		if !printable(base[start:]) {
+			return nil, &ComponentError{c.identifier, errors.New("the value is not printable ASCII")}
 		}
-		if c.Plain() {
-			base = append(append(append(base, '"'), c.Name...), '"')
-		} else {
-			base = append(base, c.String()...)
-		}
-		base = append(append(append(base, ": "...), value...), '\n')
+		base = append(base, '\n')
 	}
 	return base, nil
 }
@@ -49,16 +46,6 @@ func (s *Signature) AppendParams(base []byte) (_ []byte, err error) {
 	return append(append(base, `"@signature-params": `...), params...), err
 }
 
-// printable keeps a value from adding lines to the base.
-func printable(value string) bool {
-	for i := range len(value) {
-		if b := value[i]; (b < ' ' && b != '\t') || b > '~' {
-			return false
-		}
-	}
-	return true
-}
-
 // parsed holds what several components of one base may need, so that each is parsed once.
 type parsed struct {
 	query        map[string][]string
@@ -70,66 +57,78 @@ type fieldOf struct {
 	request bool
 }
 
-func (m *Message) value(c *Component, cache *parsed) (string, error) {
+func (m *Message) appendValue(base []byte, c *Component, cache *parsed) ([]byte, error) {
 	if c.Req {
 		if m = m.Request; m == nil {
-			return "", errors.New("req is only for responses")
+			return nil, errors.New("req is only for responses")
 		}
 	}
 	if c.derived() {
-		return m.derive(c, cache)
+		return m.appendDerived(base, c, cache)
 	}
 	lines := m.lines(c)
+	var value string
+	var err error
 	switch {
 	case len(lines) == 0:
-		return "", ErrAbsent
+		err = ErrAbsent
 	case c.Member != "":
-		return cache.member(c, lines)
+		value, err = cache.member(c, lines)
 	case c.SF:
-		return strictField(lines)
+		value, err = strictField(lines)
 	case c.BS:
-		return binaryField(lines)
-	case len(lines) == 1:
-		return trim(lines[0]), nil
+		value, err = binaryField(lines)
+	default:
+		return appendField(base, lines), nil
 	}
-	trimmed := make([]string, len(lines))
+	return append(base, value...), err
+}
+
+// appendField follows section 2.1.
+func appendField(base []byte, lines []string) []byte {
 	for i, line := range lines {
-		trimmed[i] = trim(line)
+		if i > 0 {
+			base = append(base, ", "...)
+		}
+		base = append(base, trim(line)...)
 	}
-	return strings.Join(trimmed, ", "), nil
+	return base
 }
 
 func trim(line string) string { return strings.Trim(line, " \t") }
 
-// derive follows section 2.2.
-func (m *Message) derive(c *Component, cache *parsed) (string, error) {
+// appendDerived follows section 2.2.
+func (m *Message) appendDerived(base []byte, c *Component, cache *parsed) ([]byte, error) {
 	if isResponse := m.Status != 0; isResponse != (c.Name == "@status") {
-		return "", errors.New("not defined for this kind of message")
+		return nil, errors.New("not defined for this kind of message")
 	}
 	// An opaque target such as "x:.evil.example/" would run on from the authority in @target-uri, and
 	// make a signature for another host fit this one.
-	if rest := m.pathAndQuery(); rest != "" && rest[0] != '/' && rest[0] != '?' {
-		return "", errors.New("the request target is neither a path nor a URL with a host")
+	pathAndQuery := m.pathAndQuery()
+	if pathAndQuery != "" && pathAndQuery[0] != '/' && pathAndQuery[0] != '?' {
+		return nil, errors.New("the request target is neither a path nor a URL with a host")
 	}
 	switch c.Name {
 	case "@method":
-		return m.Method, nil
+		return append(base, m.Method...), nil
 	case "@target-uri":
-		return m.Scheme + "://" + m.Authority() + m.pathAndQuery(), nil
+		base = append(append(base, m.Scheme...), "://"...)
+		return append(append(base, m.Authority()...), pathAndQuery...), nil
 	case "@authority":
-		return m.Authority(), nil
+		return append(base, m.Authority()...), nil
 	case "@scheme":
-		return m.Scheme, nil
+		return append(base, m.Scheme...), nil
 	case "@request-target":
-		return m.Target, nil
+		return append(base, m.Target...), nil
 	case "@path":
-		return m.Path(), nil
+		return append(base, m.Path()...), nil
 	case "@query":
-		return "?" + m.Query(), nil
+		return append(append(base, '?'), m.Query()...), nil
 	case "@query-param":
-		return cache.queryParam(m, c.Member)
+		value, err := cache.queryParam(m, c.Member)
+		return append(base, value...), err
 	}
-	return strconv.Itoa(m.Status), nil
+	return strconv.AppendInt(base, int64(m.Status), 10), nil
 }
 
 // queryParam follows section 2.2.8.
@@ -148,11 +147,18 @@ func (p *parsed) queryParam(m *Message, name string) (string, error) {
 
 // member follows section 2.1.2.
 func (p *parsed) member(c *Component, lines []string) (string, error) {
+	// The scanner reads the whole field for each member, so a long field is parsed once instead.
+	const maxScanned = 512
+	if len(lines) == 1 && len(lines[0]) <= maxScanned {
+		if value, ok := scanMember(lines[0], c.Member); ok {
+			return value, nil
+		}
+	}
 	field := fieldOf{c.Name, c.Req}
 	dictionary := p.dictionaries[field]
 	if dictionary == nil {
 		var err error
-		if dictionary, err = httpsfv.UnmarshalDictionary(lines); err != nil {
+		if dictionary, err = ParseDictionary(lines); err != nil {
 			return "", fmt.Errorf("the field is not a dictionary: %w", err)
 		}
 		if p.dictionaries == nil {
@@ -170,10 +176,10 @@ func (p *parsed) member(c *Component, lines []string) (string, error) {
 // strictField follows section 2.1.1, taking the field's type from its syntax. An item serialises
 // like a list of one. A list is tried first because a dictionary would drop repeated members.
 func strictField(lines []string) (string, error) {
-	if list, err := httpsfv.UnmarshalList(lines); err == nil {
+	if list, err := parseList(lines); err == nil {
 		return httpsfv.Marshal(list)
 	}
-	dictionary, err := httpsfv.UnmarshalDictionary(lines)
+	dictionary, err := ParseDictionary(lines)
 	if err != nil {
 		return "", fmt.Errorf("the field is not a structured field: %w", err)
 	}

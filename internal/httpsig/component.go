@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strconv"
 	"strings"
 
 	"github.com/dunglas/httpsfv"
@@ -19,15 +20,28 @@ type Component struct {
 	// SF, BS and Req are the flags of the same names.
 	SF, BS, Req bool
 
-	item      httpsfv.Item
-	headerKey string // in an http.Header
+	item       httpsfv.Item
+	identifier string // item, serialised
+	headerKey  string // in an http.Header
 }
+
+// ComponentError says why a component cannot be covered, or why a message has no value for it. In
+// the second case Err may describe the message's field, which its sender may not be entitled to see.
+type ComponentError struct {
+	// Identifier is the component as it stands in Signature-Input.
+	Identifier string
+	Err        error
+}
+
+func (e *ComponentError) Error() string { return "component " + e.Identifier + ": " + e.Err.Error() }
+
+func (e *ComponentError) Unwrap() error { return e.Err }
 
 func parseComponent(text string) (Component, error) {
 	name, _, _ := strings.Cut(text, ";")
 	item, err := httpsfv.UnmarshalItem([]string{`"` + strings.ToLower(strings.Trim(name, `"`)) + `"` + text[len(name):]})
 	if err != nil {
-		return Component{}, fmt.Errorf("component %q: %w", text, err)
+		return Component{}, &ComponentError{strconv.Quote(text), err}
 	}
 	return newComponent(item)
 }
@@ -36,10 +50,13 @@ func parseComponent(text string) (Component, error) {
 // `@query-param;name="id"`, or with its name in quotes as in Signature-Input.
 func ParseComponent(text string) (Component, error) {
 	c, err := parseComponent(text)
-	if err == nil && (c.Req || c.Name == "@status") {
-		err = fmt.Errorf("component %s is only for responses", c)
+	if err != nil {
+		return Component{}, err
 	}
-	return c, err
+	if c.Req || c.Name == "@status" {
+		return Component{}, &ComponentError{c.identifier, errors.New("it is only for responses")}
+	}
+	return c, nil
 }
 
 // MustComponent reads a constant, which may also be a component of a response.
@@ -52,17 +69,20 @@ func MustComponent(text string) Component {
 }
 
 func newComponent(item httpsfv.Item) (Component, error) {
+	identifier, err := httpsfv.Marshal(item)
+	if err != nil {
+		return Component{}, err
+	}
 	name, ok := item.Value.(string)
 	if !ok {
-		return Component{}, errors.New("a component's name must be a quoted string")
+		return Component{}, &ComponentError{identifier, errors.New("the name must be a quoted string")}
 	}
-	c := Component{Name: name, item: item, headerKey: http.CanonicalHeaderKey(name)}
-	err := c.checkName()
-	if err == nil {
-		err = c.readParams()
+	c := Component{Name: name, item: item, identifier: identifier, headerKey: http.CanonicalHeaderKey(name)}
+	if err := c.checkName(); err != nil {
+		return Component{}, &ComponentError{identifier, err}
 	}
-	if err != nil {
-		return Component{}, fmt.Errorf("component %s: %w", c, err)
+	if err := c.readParams(); err != nil {
+		return Component{}, &ComponentError{identifier, err}
 	}
 	return c, nil
 }
@@ -131,10 +151,7 @@ func (c Component) IsDigest() bool { return c.Name == "content-digest" }
 func (c Component) Plain() bool { return len(c.item.Params.Names()) == 0 }
 
 // String returns the identifier as it stands in Signature-Input.
-func (c Component) String() string {
-	text, _ := httpsfv.Marshal(c.item) // it was parsed, so it serialises
-	return text
-}
+func (c Component) String() string { return c.identifier }
 
 func items(components []Component) []httpsfv.Item {
 	list := make([]httpsfv.Item, len(components))

@@ -93,6 +93,9 @@ func TestBadComponents(t *testing.T) {
 			errors.Is(err, httpsig.ErrAbsent) != (want == "not in the message") || errors.Is(err, httpsig.ErrUnsupported) != (want == "not supported") {
 			t.Errorf("%s: got %v, want %q", id, err, want)
 		}
+		if typed, ok := errors.AsType[*httpsig.ComponentError](err); !ok || !strings.HasSuffix(id, typed.Identifier) {
+			t.Errorf("%s: got %#v, want a ComponentError", id, err)
+		}
 	}
 }
 

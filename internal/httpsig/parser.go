@@ -1,6 +1,7 @@
 package httpsig
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/dunglas/httpsfv"
@@ -8,50 +9,140 @@ import (
 	"github.com/caddy-web-bot-auth/webbotauth/internal/memo"
 )
 
-// Parser gives what [Parse] gives, at a fraction of the cost for a signer that it has seen before.
+// Parser gives what [Parse] gives, without allocating for a list of components that it has seen before.
 //
-// From one request to the next, a signer's Signature-Input differs only in created, expires and
-// nonce. The parser remembers the result for the text around those values, and has httpsfv parse
-// just the values. Anything unusual goes to [Parse] whole.
+// Most signers cover the same few lists, so the parser has httpsfv read each list once and remembers
+// the result. A scanner reads the rest. Anything unusual goes to [Parse] whole. A Parser is safe for
+// concurrent use.
 type Parser struct {
 	tag   string
 	limit int
 
-	small, large *memo.Memo[shape, Signature]
+	// Few large lists are remembered, which bounds the memory.
+	small, large *memo.Memo[string, componentList]
 }
 
-// shape is the text before, between and after the values that vary, each piece but the last ending
-// in the name of the value that follows.
-type shape [len(varying) + 1]string
+// componentList is the outcome of [readComponents].
+type componentList struct {
+	components []Component
+	err        error
+}
 
-var varying = [...]string{";created=", ";expires=", ";nonce="}
+// Buffer holds the result of [Parser.Parse]. Its zero value is ready to use, and it is meant to be pooled.
+type Buffer struct {
+	signatures []Signature
+	values     []byte
+}
 
 // NewParser takes the last two arguments of [Parse].
 func NewParser(tag string, limit int) *Parser {
-	return &Parser{tag, limit, memo.New[shape, Signature](4096), memo.New[shape, Signature](64)}
+	return &Parser{tag, limit, memo.New[string, componentList](1024), memo.New[string, componentList](64)}
 }
 
-// Parse takes each field as one line.
-func (p *Parser) Parse(input, signature string) ([]Signature, error) {
-	shapes := p.small
-	if !Small(input) {
-		shapes = p.large
+// Parse takes each field as one line. The result is valid until buffer is used again; to keep a
+// signature for longer, call [Signature.Clone].
+func (p *Parser) Parse(buffer *Buffer, input, signature string) ([]Signature, error) {
+	if !p.scanInput(buffer, input) {
+		return Parse([]string{input}, []string{signature}, p.tag, p.limit)
 	}
-	key, values, ok := cutValues(input)
-	if ok {
-		if known := shapes.Get(key); known != nil {
-			if s := []Signature{*known}; s[0].fill(input, signature, &key, &values) {
-				return s, nil
+	if len(buffer.signatures) == 0 {
+		return nil, nil
+	}
+	if !buffer.scanValues(signature) {
+		readValues(buffer.signatures, []string{signature})
+	}
+	return buffer.signatures, nil
+}
+
+// scanInput puts the signatures that carry the tag in buffer, without their values. It reports
+// false for a field that the scanner cannot read, and for one with too many members or a repeated label.
+func (p *Parser) scanInput(buffer *Buffer, input string) bool {
+	buffer.signatures = buffer.signatures[:0]
+	labels := make([]string, 0, 8)
+	for field := (scanner{text: input}); !field.done(); {
+		label, ok := field.memberKey()
+		if !ok || len(labels) == p.limit || slices.Contains(labels, label) {
+			return false
+		}
+		labels = append(labels, label)
+
+		start := field.pos
+		listText, ok := field.through(')')
+		var params Params
+		if !ok || !field.params(&params) {
+			return false
+		}
+		list := p.componentsOf(listText)
+		if list == nil {
+			return false
+		}
+		if params.Tag == p.tag {
+			buffer.signatures = append(buffer.signatures, Signature{
+				Label: label, Components: list.components, Params: params, Err: list.err, serialised: input[start:field.pos],
+			})
+		}
+	}
+	return true
+}
+
+// componentsOf returns nil unless text is one inner list, spelled as it would be serialised.
+func (p *Parser) componentsOf(text string) *componentList {
+	if list := p.small.Get(text); list != nil {
+		return list
+	}
+	if list := p.large.Get(text); list != nil {
+		return list
+	}
+	if parts(text) > 2*MaxComponents {
+		return nil
+	}
+	text = strings.Clone(text) // The memo must not keep the rest of the field alive.
+	members, err := httpsfv.UnmarshalList([]string{text})
+	if err != nil || len(members) != 1 {
+		return nil
+	}
+	inner, ok := members[0].(httpsfv.InnerList)
+	if !ok {
+		return nil
+	}
+	if serialised, err := httpsfv.Marshal(inner); err != nil || serialised != text {
+		return nil
+	}
+	list := new(componentList)
+	list.components, list.err = readComponents(inner.Items)
+	if Small(text) {
+		p.small.Put(text, list)
+	} else {
+		p.large.Put(text, list)
+	}
+	return list
+}
+
+// scanValues does what [readValues] does. It reports false if the scanner cannot read the Signature
+// field, or if that lacks one of the signatures.
+func (b *Buffer) scanValues(signature string) bool {
+	b.values = b.values[:0]
+	for field := (scanner{text: signature}); !field.done(); {
+		label, ok := field.memberKey()
+		if !ok {
+			return false
+		}
+		start := len(b.values)
+		if b.values, ok = field.appendBytes(b.values); !ok {
+			return false
+		}
+		for i := range b.signatures {
+			if s := &b.signatures[i]; s.Label == label && s.Err == nil {
+				s.Value = slices.Clip(b.values[start:])
 			}
 		}
 	}
-	signatures, err := Parse([]string{input}, []string{signature}, p.tag, p.limit)
-	if ok && len(signatures) == 1 && parts(input) <= 2*MaxComponents && signatures[0].isShapeOf(input) {
-		known := signatures[0]
-		known.Value = nil
-		shapes.Put(key, &known)
+	for i := range b.signatures {
+		if s := &b.signatures[i]; s.Err == nil && len(s.Value) == 0 {
+			return false
+		}
 	}
-	return signatures, err
+	return true
 }
 
 // Small reports whether a Signature-Input is of the size that real signers send, and so is cheap to keep.
@@ -59,86 +150,3 @@ func Small(input string) bool { return len(input) <= 512 && parts(input) <= 24 }
 
 // parts bounds the components and parameters, each of which costs far more memory than its text.
 func parts(input string) int { return strings.Count(input, ";") + strings.Count(input, " ") }
-
-// cutValues only finds where to cut; it does not tell whether the text is valid. Each value runs to
-// the next ";".
-func cutValues(input string) (key shape, values [len(varying)]string, ok bool) {
-	n, start := 0, 0
-	for i := 0; ; {
-		next := strings.IndexByte(input[i:], ';')
-		if next < 0 {
-			key[n] = input[start:]
-			return key, values, true
-		}
-		i += next
-		name := ";"
-		for _, candidate := range varying {
-			if strings.HasPrefix(input[i:], candidate) {
-				name = candidate
-			}
-		}
-		if i += len(name); name == ";" {
-			continue
-		}
-		if n == len(values) {
-			return key, values, false
-		}
-		key[n] = input[start:i]
-		values[n], _, _ = strings.Cut(input[i:], ";")
-		i += len(values[n])
-		n, start = n+1, i
-	}
-}
-
-// isShapeOf reports whether every cut in input is at a parameter of this signature. That holds if
-// input is this signature alone, spelled canonically, and the text of each varying parameter occurs
-// just where the signature has it.
-func (s *Signature) isShapeOf(input string) bool {
-	if s.Err != nil {
-		return false
-	}
-	if canonical, err := marshalMember(s.Label, s.input); err != nil || canonical != input {
-		return false
-	}
-	for _, name := range varying {
-		_, has := s.input.Params.Get(strings.Trim(name, ";="))
-		if n := strings.Count(input, name); n > 1 || has != (n == 1) {
-			return false
-		}
-	}
-	// A ";" in the nonce would have put part of it in the shape.
-	return !strings.Contains(s.Nonce, ";")
-}
-
-// fill turns a copy of a remembered signature into that of the given fields, if its values are plain.
-func (s *Signature) fill(input, signature string, key *shape, values *[len(varying)]string) bool {
-	prefix := input[:len(s.Label)+1]
-	ok := true
-	for i, text := range values {
-		switch before := key[i]; {
-		case strings.HasSuffix(before, varying[0]):
-			ok = ok && parseValue(text, &s.Created)
-		case strings.HasSuffix(before, varying[1]):
-			ok = ok && parseValue(text, &s.Expires)
-		case strings.HasSuffix(before, varying[2]):
-			ok = ok && parseValue(text, &s.Nonce)
-		}
-	}
-	s.serialised = input[len(prefix):]
-	// The field is usually this one member, which is cheaper to parse as an item.
-	if value, first := strings.CutPrefix(signature, prefix); !first || !strings.HasSuffix(value, ":") || !parseValue(value, &s.Value) {
-		s.Err = s.readValue(httpsfv.UnmarshalDictionary([]string{signature}))
-	}
-	return ok
-}
-
-// parseValue takes a bare item. It refuses the spellings that would not serialise as they stand:
-// with spaces around it, or for a number with a leading zero or a sign.
-func parseValue[T int64 | string | []byte](text string, into *T) (ok bool) {
-	item, err := httpsfv.UnmarshalItem([]string{text})
-	if err != nil || len(item.Params.Names()) > 0 || strings.IndexByte(" 0-", text[0]) >= 0 || text[len(text)-1] == ' ' {
-		return false
-	}
-	*into, ok = item.Value.(T)
-	return ok
-}

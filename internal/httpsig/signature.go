@@ -5,11 +5,10 @@
 package httpsig
 
 import (
-	"cmp"
+	"bytes"
 	"crypto"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/dunglas/httpsfv"
 )
@@ -34,7 +33,8 @@ type Params struct {
 
 // Signature is one labelled signature. It is safe for concurrent use.
 type Signature struct {
-	Label      string
+	Label string
+	// Components may be shared with other signatures, and must not be changed.
 	Components []Component
 	Params
 	Value []byte
@@ -42,26 +42,31 @@ type Signature struct {
 	Err error
 
 	input httpsfv.InnerList
-	// serialised, if set, stands in for input. From a Parser, input has another request's parameters.
+	// serialised, if set, stands in for input.
 	serialised string
+}
+
+// Clone returns a copy that does not depend on the [Buffer] that s was parsed into.
+func (s *Signature) Clone() Signature {
+	clone := *s
+	clone.Value = bytes.Clone(s.Value)
+	return clone
 }
 
 // Parse returns the first limit signatures that carry tag, given the lines of the Signature-Input
 // and Signature fields. It fails only if Signature-Input does not parse, or has junk and no such signature.
 func Parse(inputLines, signatureLines []string, tag string, limit int) ([]Signature, error) {
-	inputs, err := httpsfv.UnmarshalDictionary(inputLines)
+	inputs, err := ParseDictionary(inputLines)
 	if err != nil {
-		return nil, fmt.Errorf("field Signature-Input is not a dictionary: %w", err)
+		return nil, &dictionaryError{"Signature-Input", err}
 	}
-	values, valuesErr := httpsfv.UnmarshalDictionary(signatureLines)
-
 	var signatures []Signature
 	for _, label := range inputs.Names() {
 		switch input, _ := inputs.Get(label); input := input.(type) {
 		case httpsfv.InnerList:
 			if tagOf(input.Params) == tag {
 				s := Signature{Label: label, input: input}
-				s.Err = cmp.Or(s.readParams(), s.readComponents(), s.readValue(values, valuesErr))
+				s.Err = s.readInput()
 				signatures = append(signatures, s)
 			}
 		case httpsfv.Item:
@@ -73,10 +78,11 @@ func Parse(inputLines, signatureLines []string, tag string, limit int) ([]Signat
 			break
 		}
 	}
-	if len(signatures) > 0 {
-		return signatures, nil
+	if len(signatures) == 0 {
+		return nil, err
 	}
-	return nil, err
+	readValues(signatures, signatureLines)
+	return signatures, nil
 }
 
 var errNotAList = errors.New("a member of Signature-Input is not a list of components")
@@ -87,21 +93,36 @@ func tagOf(params *httpsfv.Params) string {
 	return tag
 }
 
-func (s *Signature) readParams() error {
-	p := s.input.Params
-	return cmp.Or(
-		readParam(p, "created", &s.Created), readParam(p, "expires", &s.Expires),
-		readParam(p, "keyid", &s.KeyID), readParam(p, "alg", (*string)(&s.Alg)),
-		readParam(p, "nonce", &s.Nonce), readParam(p, "tag", &s.Tag),
-	)
+// readInput reads the parameters and then the components.
+func (s *Signature) readInput() (err error) {
+	params := s.input.Params
+	for _, name := range params.Names() {
+		switch name {
+		case "created":
+			err = readParam(params, name, &s.Created)
+		case "expires":
+			err = readParam(params, name, &s.Expires)
+		case "keyid":
+			err = readParam(params, name, &s.KeyID)
+		case "alg":
+			err = readParam(params, name, (*string)(&s.Alg))
+		case "nonce":
+			err = readParam(params, name, &s.Nonce)
+		case "tag":
+			err = readParam(params, name, &s.Tag)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	s.Components, err = readComponents(s.input.Items)
+	return err
 }
 
-// readParam stores the named parameter, if it is there, in into.
+// readParam stores the named parameter in into.
 func readParam[T int64 | string | bool](params *httpsfv.Params, name string, into *T) error {
-	value, ok := params.Get(name)
-	if !ok {
-		return nil
-	}
+	value, _ := params.Get(name)
+	var ok bool
 	if *into, ok = value.(T); !ok {
 		var want T
 		return fmt.Errorf("parameter %s must be of type %T", name, want)
@@ -109,31 +130,43 @@ func readParam[T int64 | string | bool](params *httpsfv.Params, name string, int
 	return nil
 }
 
-func (s *Signature) readComponents() error {
-	if n := len(s.input.Items); n > MaxComponents {
-		return fmt.Errorf("the signature covers %d components; the limit is %d", n, MaxComponents)
+// readComponents returns, with any error, the components before the one at fault.
+func readComponents(items []httpsfv.Item) ([]Component, error) {
+	if len(items) > MaxComponents {
+		return nil, fmt.Errorf("the signature covers %d components; the limit is %d", len(items), MaxComponents)
 	}
-	s.Components = make([]Component, 0, len(s.input.Items))
-	for _, item := range s.input.Items {
+	components := make([]Component, 0, len(items))
+	for _, item := range items {
 		c, err := newComponent(item)
 		if err != nil {
-			return err
+			return components, err
 		}
-		for i := range s.Components {
-			if earlier := &s.Components[i]; earlier.Name == c.Name && earlier.Equal(c) { // the name first, which saves copies
-				return fmt.Errorf("component %s is covered twice", c)
+		for i := range components {
+			// Comparing the names first saves copying the components.
+			if earlier := &components[i]; earlier.Name == c.Name && earlier.Equal(c) {
+				return components, &ComponentError{c.String(), errors.New("it is covered twice")}
 			}
 		}
-		s.Components = append(s.Components, c)
+		components = append(components, c)
 	}
-	return nil
+	return components, nil
 }
 
-// readValue takes the outcome of parsing the Signature field.
-func (s *Signature) readValue(values *httpsfv.Dictionary, err error) error {
-	if err != nil {
-		return fmt.Errorf("field Signature is not a dictionary: %w", err)
+// readValues gives each signature that has no error yet its value from the Signature field, or an error.
+func readValues(signatures []Signature, lines []string) {
+	values, err := ParseDictionary(lines)
+	for i := range signatures {
+		switch s := &signatures[i]; {
+		case s.Err != nil:
+		case err != nil:
+			s.Value, s.Err = nil, &dictionaryError{"Signature", err}
+		default:
+			s.Err = s.readValue(values)
+		}
 	}
+}
+
+func (s *Signature) readValue(values *httpsfv.Dictionary) error {
 	member, _ := values.Get(s.Label)
 	item, _ := member.(httpsfv.Item)
 	var ok bool
@@ -152,8 +185,11 @@ func New(label string, components []Component, p Params) (*Signature, error) {
 	addParam(input.Params, "expires", p.Expires)
 	addParam(input.Params, "nonce", p.Nonce)
 	addParam(input.Params, "tag", p.Tag)
-	s := &Signature{Label: label, Params: p, input: input}
-	return s, s.readComponents()
+	components, err := readComponents(input.Items)
+	if err != nil {
+		return nil, err
+	}
+	return &Signature{Label: label, Components: components, Params: p, input: input}, nil
 }
 
 func addParam[T int64 | string](params *httpsfv.Params, name string, value T) {
@@ -207,16 +243,22 @@ func (s *Signature) Covers(want Component) bool {
 		if c.Name == want.Name && (c.Member == "" || c.Member == want.Member) {
 			return true
 		}
-		if slices.Contains(contains[c.Name], want.Name) {
+		if contains(c.Name, want.Name) {
 			return true
 		}
 	}
 	return false
 }
 
-// contains lists the derived components whose value is part of another's.
-var contains = map[string][]string{
-	"@target-uri":     {"@scheme", "@authority", "@path", "@query", "@query-param"},
-	"@request-target": {"@path", "@query", "@query-param"},
-	"@query":          {"@query-param"},
+// contains reports whether the value of one derived component is part of another's.
+func contains(whole, part string) bool {
+	switch part {
+	case "@scheme", "@authority":
+		return whole == "@target-uri"
+	case "@path", "@query":
+		return whole == "@target-uri" || whole == "@request-target"
+	case "@query-param":
+		return whole == "@target-uri" || whole == "@request-target" || whole == "@query"
+	}
+	return false
 }

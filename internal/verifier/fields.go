@@ -46,7 +46,7 @@ func parseFields(header http.Header) (*fields, Failure) {
 	if f := reusedFields.Get(text); f != nil {
 		return f, passed
 	}
-	signatures, err := parser.Parse(text.input, text.signature)
+	signatures, err := parser.Parse(new(httpsig.Buffer), text.input, text.signature)
 	if err != nil {
 		return nil, Failure{Malformed, err.Error()}
 	}
