@@ -12,6 +12,8 @@ import (
 	"io"
 
 	"github.com/dunglas/httpsfv"
+
+	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
 )
 
 // Field is the name of the header.
@@ -31,7 +33,7 @@ type Sums map[string][]byte
 
 // Parse returns the supported digests among the members of a field that covered accepts.
 func Parse(lines []string, covered func(member string) bool) (Sums, error) {
-	dictionary, err := httpsfv.UnmarshalDictionary(lines)
+	dictionary, err := httpsig.ParseDictionary(lines)
 	if err != nil {
 		return nil, fmt.Errorf("field %s is not a dictionary: %w", Field, err)
 	}
