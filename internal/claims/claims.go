@@ -1,19 +1,19 @@
-// Package claims finds the most frequent strings in a stream that anyone can write to.
+// Package claims counts the agents that requests most often claim to be.
 package claims
 
 import (
-	"cmp"
-	"slices"
 	"sync"
+
+	"github.com/caddy-web-bot-auth/webbotauth/internal/top"
 )
 
 // capacity bounds the memory. Any claim that makes up more than 1/capacity of the stream is kept.
 const capacity = 256
 
-// Counter is the Misra-Gries summary. The zero value is ready.
+// Counter is a [top.List] that is safe for concurrent use. The zero value is ready.
 type Counter struct {
-	mu     sync.Mutex
-	counts map[string]uint64
+	mu   sync.Mutex
+	list top.List
 }
 
 // Claim is an agent that requests named. Count is a lower bound.
@@ -26,28 +26,18 @@ type Claim struct {
 func (c *Counter) Add(agent string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.counts == nil {
-		c.counts = map[string]uint64{}
-	}
-	if _, known := c.counts[agent]; known || len(c.counts) < capacity {
-		c.counts[agent]++
-		return
-	}
-	for other := range c.counts {
-		if c.counts[other]--; c.counts[other] == 0 {
-			delete(c.counts, other)
-		}
-	}
+	c.list.Resize(capacity)
+	c.list.Add(agent)
 }
 
 // All returns the claims, the most frequent first.
 func (c *Counter) All() []Claim {
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	all := make([]Claim, 0, len(c.counts))
-	for agent, count := range c.counts {
-		all = append(all, Claim{agent, count})
+	items := c.list.All()
+	c.mu.Unlock()
+	all := make([]Claim, len(items))
+	for i, item := range items {
+		all[i] = Claim{item.Value, item.Count}
 	}
-	slices.SortFunc(all, func(a, b Claim) int { return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.Agent, b.Agent)) })
 	return all
 }
