@@ -1,0 +1,127 @@
+package accesslog
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/caddy-web-bot-auth/webbotauth/internal/textfile"
+)
+
+const (
+	maxLineBytes  = 2 << 20 // twice what Go's server allows for the headers of a request
+	maxZstdWindow = 32 << 20
+)
+
+// Skipped counts the lines that are not entries. Blank lines are not among them.
+type Skipped map[Problem]uint64
+
+// Read calls visit for each entry of a log, which may be compressed with gzip or zstd. The entry is
+// valid only during the call. A log that has no entry, and has lines in another format, is an error.
+func Read(log io.Reader, visit func(*Entry)) (Skipped, error) {
+	plain, err := decompress(bufio.NewReaderSize(log, 256<<10))
+	if err != nil {
+		return nil, err
+	}
+	defer plain.Close()
+
+	lines := bufio.NewReaderSize(textfile.NewReader(plain), maxLineBytes)
+	skipped, found := Skipped{}, false
+	var entry Entry
+	for {
+		err := entry.read(lines)
+		problem, isProblem := errors.AsType[Problem](err)
+		switch {
+		case err == nil:
+			found = true
+			visit(&entry)
+		case isProblem:
+			skipped[problem]++
+		case errors.Is(err, io.EOF) && found:
+			return skipped, nil
+		case errors.Is(err, io.EOF):
+			return skipped, skipped.wrongFormat()
+		case errors.Is(err, io.ErrUnexpectedEOF):
+			return nil, errCutArchive
+		default:
+			return nil, err
+		}
+	}
+}
+
+var errCutArchive = errors.New("the compressed file is cut short; Caddy may still be writing it")
+
+// decompress goes by the first bytes, so that it works on standard input too.
+func decompress(r *bufio.Reader) (io.ReadCloser, error) {
+	magic, err := r.Peek(4)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	switch {
+	case bytes.HasPrefix(magic, []byte("\x1f\x8b")):
+		plain, err := gzip.NewReader(r)
+		if errors.Is(err, io.ErrUnexpectedEOF) {
+			return nil, errCutArchive
+		}
+		return plain, err
+	case bytes.HasPrefix(magic, []byte("\x28\xb5\x2f\xfd")):
+		plain, err := zstd.NewReader(r, zstd.WithDecoderMaxWindow(maxZstdWindow))
+		if err != nil {
+			return nil, fmt.Errorf("zstd: %w", err)
+		}
+		return plain.IOReadCloser(), nil
+	}
+	return io.NopCloser(r), nil
+}
+
+// read parses the next line that is not blank.
+func (e *Entry) read(lines *bufio.Reader) error {
+	for {
+		line, err := lines.ReadSlice('\n')
+		if errors.Is(err, bufio.ErrBufferFull) {
+			return skipLine(lines)
+		}
+		if err != nil && !errors.Is(err, io.EOF) {
+			return err
+		}
+		if len(bytes.TrimSpace(line)) > 0 {
+			return e.parse(string(line))
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func skipLine(lines *bufio.Reader) error {
+	for {
+		switch _, err := lines.ReadSlice('\n'); {
+		case err == nil || errors.Is(err, io.EOF):
+			return ErrTooLong
+		case !errors.Is(err, bufio.ErrBufferFull):
+			return err
+		}
+	}
+}
+
+// Commonest returns the problem that most lines have, or "" if there is none.
+func (s Skipped) Commonest() (commonest Problem) {
+	for problem, count := range s {
+		if count > s[commonest] || (count == s[commonest] && problem < commonest) {
+			commonest = problem
+		}
+	}
+	return commonest
+}
+
+func (s Skipped) wrongFormat() error {
+	if problem := s.Commonest(); problem.Fix() != "" {
+		return fmt.Errorf("no access-log entry found: the lines are %s; %s", string(problem), problem.Fix())
+	}
+	return nil
+}
