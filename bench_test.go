@@ -1,11 +1,13 @@
-package webbotauth
+package webbotauth_test
 
 import (
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -17,10 +19,10 @@ import (
 )
 
 // loadedHandler returns the handler of a running Caddy, and a way to prepare requests for it.
-func loadedHandler(t testing.TB, options string) (*Handler, func(*http.Request) *http.Request) {
-	newRig(t).load("http://a.test {\nweb_bot_auth {\n%s\n}\n}", options)
-	server := testbot.Must(caddy.ActiveContext().App("http")).(*caddyhttp.App).Servers["srv0"]
-	handler := server.Routes[0].Handlers[0].(*caddyhttp.Subroute).Routes[0].Handlers[0].(*Handler)
+func loadedHandler(t testing.TB, handlerJSON string) (caddyhttp.MiddlewareHandler, func(*http.Request) *http.Request) {
+	startCaddy(t, handlerJSON)
+	server := testbot.Must(caddy.ActiveContext().App("http")).(*caddyhttp.App).Servers["site"]
+	handler := server.Routes[0].Handlers[0]
 	return handler, func(req *http.Request) *http.Request {
 		req = req.WithContext(context.Background())
 		req.RemoteAddr, req.RequestURI = "127.0.0.1:1234", "/"
@@ -31,8 +33,8 @@ func loadedHandler(t testing.TB, options string) (*Handler, func(*http.Request) 
 var nothing = caddyhttp.HandlerFunc(func(http.ResponseWriter, *http.Request) error { return nil })
 
 // benchmarkHandler times the handler alone. Requests are made in batches, off the clock.
-func benchmarkHandler(b *testing.B, options, want string, next func() *http.Request) {
-	handler, prepare := loadedHandler(b, options)
+func benchmarkHandler(b *testing.B, handlerJSON, want string, next func() *http.Request) {
+	handler, prepare := loadedHandler(b, handlerJSON)
 	w, batch := httptest.NewRecorder(), make([]*http.Request, 256)
 	run := func(n int) {
 		for done := 0; done < n; done += len(batch) {
@@ -45,8 +47,9 @@ func benchmarkHandler(b *testing.B, options, want string, next func() *http.Requ
 			for _, req := range batch {
 				_ = handler.ServeHTTP(w, req, nothing)
 			}
-			if v := resultOf(batch[0]).verdict; string(v.Reason) != want && string(v.Status()) != want {
-				b.Fatalf("got %+v", v)
+			replacer := batch[0].Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer)
+			if got := replacer.ReplaceAll(outcome, ""); !slices.Contains(strings.Fields(got), want) {
+				b.Fatalf("got %s, want %s", got, want)
 			}
 		}
 	}
@@ -78,7 +81,7 @@ func BenchmarkHandler(b *testing.B) {
 		{"expired", "expired", same(realistic(bot.Signature()).Valid(-time.Hour, -time.Hour))},
 		{"unlisted", "unknown_agent", same(realistic(testbot.NewSignature(bot.Key, `"https://other.example"`)).Valid(0, time.Hour))},
 	} {
-		b.Run(test.name, func(b *testing.B) { benchmarkHandler(b, "agent bot "+bot.URL, test.want, test.next) })
+		b.Run(test.name, func(b *testing.B) { benchmarkHandler(b, trusting(bot), test.want, test.next) })
 	}
 }
 
@@ -86,25 +89,25 @@ func BenchmarkHandler(b *testing.B) {
 func BenchmarkAgents(b *testing.B) {
 	bot := newBot(b)
 	for _, n := range []int{10, 100, 1000, 10_000} {
-		var options strings.Builder
+		var agents []map[string]string
 		requests := make([]*http.Request, 10_000) // as many for each n, so that they weigh alike on the CPU's caches
 		for i := range requests {
 			url := fmt.Sprintf("https://bot%d.example", i%n)
 			if i < n {
-				fmt.Fprintf(&options, "agent bot%d %s {\nkeys_url %s\n}\n", i, url, bot.URL)
+				agents = append(agents, map[string]string{"name": fmt.Sprint("bot", i), "url": url, "keys_url": bot.URL})
 			}
 			requests[i] = realistic(testbot.NewSignature(bot.Key, `"`+url+`"`)).Valid(0, time.Hour).Param("alg", "other").Apply(get("http://a.test/"))
 		}
-		turn := 0
+		handlerJSON, turn := fmt.Sprintf(`{"agents": %s}`, testbot.Must(json.Marshal(agents))), 0
 		b.Run(fmt.Sprint(n), func(b *testing.B) {
 			// The wrong alg stops each request right after its key is found.
-			benchmarkHandler(b, options.String(), "algorithm_mismatch", func() *http.Request { turn++; return requests[turn%len(requests)] })
+			benchmarkHandler(b, handlerJSON, "algorithm_mismatch", func() *http.Request { turn++; return requests[turn%len(requests)] })
 		})
 	}
 }
 
 func TestUnsignedRequestAllocations(t *testing.T) {
-	handler, prepare := loadedHandler(t, "")
+	handler, prepare := loadedHandler(t, "{}")
 	requests := make([]*http.Request, 1001)
 	for i := range requests {
 		requests[i] = prepare(get("http://a.test/"))

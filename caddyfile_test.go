@@ -1,9 +1,8 @@
-package webbotauth
+package webbotauth_test
 
 import (
 	"encoding/json"
 	"fmt"
-	"os"
 	"regexp"
 	"strings"
 	"testing"
@@ -14,16 +13,14 @@ import (
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
 )
 
-// inFolderWithFiles runs the test where the files that the docs' examples name exist.
+// inFolderWithFiles runs the test where the files that the configs name exist.
 func inFolderWithFiles(t testing.TB) {
 	t.Chdir(t.TempDir())
 	for name, content := range map[string][]byte{
-		"partner.pem": testbot.NewKey().PublicPEM(), "bot.pem": testbot.NewKey().PrivatePEM(), "bot-next.pem": testbot.NewKey().PrivatePEM(),
+		"partner.pem": testbot.NewKey().PublicPEM(), "bot.pem": testbot.NewKey().PrivatePEM(),
 		"ca.pem": ca.PEM(), "registry.txt": []byte("https://listed.example\n"),
 	} {
-		if err := os.WriteFile(name, content, 0o600); err != nil {
-			t.Fatal(err)
-		}
+		writeFile(t, name, content)
 	}
 }
 
@@ -62,28 +59,38 @@ const everyOption = `web_bot_auth {
 
 func TestCaddyfileToJSON(t *testing.T) {
 	inFolderWithFiles(t)
-	for _, test := range []struct {
-		into       caddyfile.Unmarshaler
-		text, want string
-	}{
-		{new(Handler), "web_bot_auth", `{}`},
-		{new(Handler), everyOption, `{"agents":[{"name":"a","url":"https://a.example","keys_url":"https://www.a.example","operator":"acme",
+	const handler, app, matcher = "localhost {\n%s\n}", "{\r\n%s\r\n}", "localhost {\n@m {\n%s\n}\nrespond @m 200\n}"
+	// Each place has the JSON that the adapter puts around the module's own.
+	around := map[string]string{handler: `"handle":[%s]`, app: `"web_bot_auth":%s`, matcher: `"match":[{"web_bot_auth":%s}]`}
+	for _, test := range []struct{ place, text, want string }{
+		{handler, "web_bot_auth", `{"handler":"web_bot_auth"}`},
+		{handler, everyOption, `{"handler":"web_bot_auth","agents":[{"name":"a","url":"https://a.example","keys_url":"https://www.a.example","operator":"acme",
 			"purpose":"search","intermediary":["openai","google"],"max_lifetime":7776000000000000,"nonce":"ignore"},{"name":"b","url":"https://b.example/keys"}],
 			"keys":[{"name":"partner","file":"partner.pem"},{"name":"later","file":"{env.NOT_SET_YET}"}],"registries":["registry.txt","https://registry.example/list"],
 			"client_certs":[{"name":"c","ca_file":"ca.pem","sans":["c.example"]}],"catalog":true,"discover":true,"deny":["ahrefs","https://bad.example"],
 			"authority":["x.example","*.y.example"],"require":["a","https://b.example/keys"],"challenge":true,
 			"require_components":["@method","Content-Digest","@query-param;name=\"id\""],"max_lifetime":3600000000000,"clock_skew":0,"nonce":"required",
 			"max_body":1048576,"allow_http":true,"allow_test_keys":true}`},
-		{new(Keystore), "web_bot_auth {\r\nca_file ca.pem\r\n\r\nallow_networks 10.0.0.0/8 ::1\r\ndeny https://bad.example\r\nfetch_timeout 2s\r\nreplay_store redis://:{env.PW}@db\r\n}",
+		{app, "web_bot_auth {\r\nca_file ca.pem\r\n\r\nallow_networks 10.0.0.0/8 ::1\r\ndeny https://bad.example\r\nfetch_timeout 2s\r\nreplay_store redis://:{env.PW}@db\r\n}",
 			`{"ca_file":"ca.pem","allow_networks":["10.0.0.0/8","::1"],"deny":["https://bad.example"],"fetch_timeout":2000000000,"replay_store":"redis://:{env.PW}@db"}`},
-		{new(Matcher), "web_bot_auth a https://b.example {\noperator x y\npurpose search\n}\nweb_bot_auth c",
+		{matcher, "web_bot_auth a https://b.example {\noperator x y\npurpose search\n}\nweb_bot_auth c",
 			`{"agents":["a","https://b.example","c"],"operators":["x","y"],"purposes":["search"]}`},
 	} {
-		if err := test.into.UnmarshalCaddyfile(caddyfile.NewTestDispenser(test.text)); err != nil {
+		config, err := adapt(fmt.Appendf(nil, test.place, test.text))
+		if err != nil {
 			t.Fatal(err)
 		}
-		equal(t, "JSON", string(testbot.Must(json.Marshal(test.into))), strings.Join(strings.Fields(test.want), ""))
+		contains(t, sortedJSON(t, config), fmt.Sprintf(around[test.place], sortedJSON(t, []byte(test.want))))
 	}
+}
+
+// sortedJSON returns the JSON without spaces, and with the members of each object in order.
+func sortedJSON(t *testing.T, text []byte) string {
+	var object map[string]any
+	if err := json.Unmarshal(text, &object); err != nil {
+		t.Fatal(err)
+	}
+	return string(testbot.Must(json.Marshal(object)))
 }
 
 // TestConfigMistakes expects each error at the line that ends in "#".
@@ -152,7 +159,7 @@ func TestConfigMistakes(t *testing.T) {
 // FuzzCaddyfile checks that a handler which adapts is also accepted as JSON.
 func FuzzCaddyfile(f *testing.F) {
 	// The options that name files are left out, so that the fuzzer opens none.
-	opensFiles := regexp.MustCompile(`key["` + "`" + `\s]|registry|ca_file|\{(\$|file)|<<|\\`)
+	opensFiles := regexp.MustCompile(`key["` + "`" + `\s]|registry|ca_file|addresses|robots|\{(\$|file)|<<|\\`)
 	f.Add(regexp.MustCompile(`(?s)\tkey partner.*\tcatalog`).ReplaceAllString(everyOption, "catalog"))
 	f.Add("web_bot_auth a {\noperator b\n}")
 	f.Add("web_bot_auth {\nallow_networks ::1\nreplay_store rediss://u:p@h/1\n}")
@@ -161,16 +168,21 @@ func FuzzCaddyfile(f *testing.F) {
 		if err != nil || opensFiles.MatchString(strings.ReplaceAll(text, "\r", "")) {
 			return
 		}
-		_ = new(Keystore).UnmarshalCaddyfile(caddyfile.NewDispenser(tokens))
-		_ = new(Matcher).UnmarshalCaddyfile(caddyfile.NewDispenser(tokens))
-		var adapted, loaded Handler
-		if adapted.UnmarshalCaddyfile(caddyfile.NewDispenser(tokens)) != nil {
+		unmarshal := func(id string) (caddy.Module, error) {
+			module := testbot.Must(caddy.GetModule(id)).New()
+			return module, module.(caddyfile.Unmarshaler).UnmarshalCaddyfile(caddyfile.NewDispenser(tokens))
+		}
+		_, _ = unmarshal("web_bot_auth")
+		_, _ = unmarshal("http.matchers.web_bot_auth")
+		handler, err := unmarshal("http.handlers.web_bot_auth")
+		if err != nil {
 			return
 		}
-		if err := caddy.StrictUnmarshalJSON(testbot.Must(json.Marshal(adapted)), &loaded); err != nil {
+		var config caddy.Config
+		if err := json.Unmarshal(siteConfig(t, 0, testbot.Must(json.Marshal(handler))), &config); err != nil {
 			t.Fatal(err)
 		}
-		if _, err := compile(&loaded, deferPlaceholders); err != nil {
+		if err := caddy.Validate(&config); err != nil {
 			t.Fatal(err)
 		}
 	})

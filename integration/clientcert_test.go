@@ -1,7 +1,7 @@
-package webbotauth
+package integration
 
 import (
-	"context"
+	"bytes"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -10,6 +10,7 @@ import (
 	"crypto/x509/pkix"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -72,8 +73,11 @@ func TestClientCertVerdicts(t *testing.T) {
 		} {
 			peer.certificate = test.certificate
 			c := peer.client(t, r)
-			equal(t, name, c.verdict(home()), test.want)
-			equal(t, name+", again", c.verdict(home()), test.want)
+			for _, what := range []string{name, name + ", again"} {
+				got := c.verdict(home())
+				got.Claimed = "" // Which bot a bad certificate claims depends on how far its check got.
+				equal(t, what, got, test.want)
+			}
 			equal(t, name+": handshakes", c.handshakes.Load(), 1)
 			equal(t, name+": certificate requests", c.asked.Load(), 1)
 		}
@@ -98,19 +102,26 @@ func TestClientCertExpiresOnALiveConnection(t *testing.T) {
 	}
 }
 
+// Checking a chain allocates for each link, so later requests on a connection show whether it is checked again.
 func TestClientCertIsCheckedOncePerConnection(t *testing.T) {
-	config := ClientCert{Name: "crawler", CAFile: newRig(t).dir + "/ca.pem", SANs: []string{"bot.test"}}
-	p := testbot.Must(compile(&Handler{ClientCerts: []ClientCert{config}}, readFiles))
-	connect := func() *http.Request {
-		req := home().WithContext(context.WithValue(t.Context(), connectionKey{}, &connection{}))
-		req.TLS = &tls.ConnectionState{PeerCertificates: []*x509.Certificate{mtlsCertificate("bot.test").Leaf}}
-		return req
+	r := mtlsRig(t)
+	r.serve(mtlsTrust)
+	allocations := func(intermediates int) float64 {
+		issuer, chain := ca, [][]byte(nil)
+		for i := range intermediates {
+			middle := issuer.Issue(&x509.Certificate{Subject: pkix.Name{CommonName: fmt.Sprint("intermediate ", i)}, IsCA: true, BasicConstraintsValid: true})
+			issuer = &testbot.CA{Certificate: middle.Leaf, Key: middle.PrivateKey.(*ecdsa.PrivateKey)}
+			chain = slices.Insert(chain, 0, middle.Leaf.Raw)
+		}
+		certificate := issuer.Issue(mtlsTemplate("bot.test"))
+		certificate.Certificate = append(certificate.Certificate, chain...)
+		c := mtlsBot(certificate).client(t, r)
+		return testing.AllocsPerRun(50, func() { equal(t, "name", c.expect("verified", home()).Name, "crawler") })
 	}
-	first := connect()
-	equal(t, "name", p.verifyCertificate(first, time.Now()).Name, "crawler")
-	p.issuers = nil // any further check fails
-	equal(t, "name on the same connection", p.verifyCertificate(first, time.Now()).Name, "crawler")
-	equal(t, "name on another", p.verifyCertificate(connect(), time.Now()).Name, "")
+	if short, long := allocations(0), allocations(4); long > short+40 {
+		t.Errorf("a request takes %v allocations with a long chain, and %v with a short one", long, short)
+	}
+	equal(t, "name on another connection", mtlsBot(mtlsSelfSigned()).client(t, r).verdict(home()).Name, "")
 }
 
 func TestClientCertVerdictStaysWithItsSiteAndConnection(t *testing.T) {
@@ -231,6 +242,7 @@ func TestClientCertConfigErrors(t *testing.T) {
 	} {
 		contains(t, fmt.Sprint(r.tryLoad(verdictSite(options))), want)
 	}
-	_, err := compile(&Handler{ClientCerts: []ClientCert{{Name: "bot", CAFile: r.dir + "/ca.pem", SANs: []string{""}}}}, readFiles)
+	valid := testbot.Must(adapt(r.caddyfile(verdictSite(mtlsTrust))))
+	err := r.loadJSON(bytes.Replace(valid, []byte(`"bot.test"`), []byte(`""`), 1))
 	contains(t, fmt.Sprint(err), "a san is empty")
 }

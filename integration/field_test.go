@@ -1,4 +1,4 @@
-package webbotauth
+package integration
 
 import (
 	"encoding/json"
@@ -17,7 +17,7 @@ import (
 func TestRealSigners(t *testing.T) {
 	r, bot := newRig(t), newBot(t)
 	bot.Publish(testbot.Set(testbot.NewKey().JWK(`"kid":"mhxuPw"`), bot.Key.JWK(`"kid":"DYiMjA"`, `"alg":"EdDSA"`)), "Cache-Control", "no-store")
-	r.serve("agent bot %s", bot.URL)
+	r.serve("agent bot %s\nnonce once", bot.URL)
 
 	quoted := `"` + bot.URL + `"`
 	for _, test := range []struct {

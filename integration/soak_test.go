@@ -1,6 +1,6 @@
 //go:build soak && unix
 
-package webbotauth
+package integration
 
 import (
 	"bytes"

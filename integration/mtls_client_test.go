@@ -1,4 +1,4 @@
-package webbotauth
+package integration
 
 import (
 	"context"
@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -121,7 +122,7 @@ func (c *mtlsClient) dial(ctx context.Context, p mtlsPeer, address string) (net.
 		raw = p.wrap(raw)
 	}
 	conn := utls.UClient(raw, &utls.Config{
-		ServerName: hostname(address), RootCAs: ca.Pool(), InsecureSkipVerify: p.anyServer,
+		ServerName: strings.TrimSuffix(address, ":443"), RootCAs: ca.Pool(), InsecureSkipVerify: p.anyServer,
 		ClientSessionCache: p.sessions, OmitEmptyPsk: true,
 		GetClientCertificate: func(*utls.CertificateRequestInfo) (*utls.Certificate, error) {
 			c.asked.Add(1)

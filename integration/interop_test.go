@@ -1,4 +1,4 @@
-package webbotauth
+package integration
 
 import (
 	"bytes"
@@ -38,11 +38,11 @@ type npmJob struct {
 
 func npmRun[T any](t *testing.T, script string, jobs []npmJob) (results []T) {
 	t.Helper()
-	if _, err := os.Stat("interop/node_modules"); err != nil {
+	if _, err := os.Stat(repository + "/interop/node_modules"); err != nil {
 		testenv.Missing(t, "npm ci in interop")
 	}
 	var stderr bytes.Buffer
-	cmd := exec.CommandContext(t.Context(), testenv.Program(t, "node"), "interop/"+script)
+	cmd := exec.CommandContext(t.Context(), testenv.Program(t, "node"), repository+"/interop/"+script)
 	cmd.Stdin, cmd.Stderr = bytes.NewReader(testbot.Must(json.Marshal(jobs))), &stderr
 	output, err := cmd.Output()
 	if err != nil || json.Unmarshal(output, &results) != nil || len(results) != len(jobs) {
@@ -73,7 +73,7 @@ func TestNPMSignaturesVerify(t *testing.T) {
 		}
 	}
 	bot.Publish(testbot.Set(published...))
-	r.serve("agent bot %s", bot.URL)
+	r.serve("agent bot %s\nnonce once", bot.URL)
 
 	for _, headers := range npmRun[map[string]string](t, "sign.mjs", jobs) {
 		req := npmRequest(url, headers)

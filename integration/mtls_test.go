@@ -1,4 +1,4 @@
-package webbotauth
+package integration
 
 import (
 	"bytes"
@@ -265,7 +265,8 @@ func TestMTLSConfigErrors(t *testing.T) {
 		r.global = mtlsWrappers(wrapper + "\ntls")
 		contains(t, fmt.Sprint(r.tryLoad(verdictSite(mtlsTrust))), "takes no arguments or options", "Caddyfile:")
 	}
-	contains(t, fmt.Sprint(new(RequestMTLS).Provision(caddy.Context{Context: t.Context()})), "HTTP server")
+	outsideAServer := testbot.Must(caddy.GetModule("caddy.listeners.request_mtls")).New().(caddy.Provisioner)
+	contains(t, fmt.Sprint(outsideAServer.Provision(caddy.Context{Context: t.Context()})), "HTTP server")
 }
 
 func TestMTLSAmongOtherWrappers(t *testing.T) {

@@ -1,4 +1,4 @@
-package webbotauth
+package integration
 
 import (
 	"context"
@@ -13,8 +13,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/caddy-web-bot-auth/webbotauth/internal/digest"
-	"github.com/caddy-web-bot-auth/webbotauth/internal/explain"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testenv"
 )
@@ -25,7 +23,21 @@ const (
 	explainSite = "https://a.test {\nimport tls\nweb_bot_auth_explain /explain\nweb_bot_auth {\n%s\n}\n%s\n}"
 )
 
-func explained(r *rig, req *http.Request) (e explain.Explanation) {
+// explanation is the JSON answer of web_bot_auth_explain.
+type explanation struct {
+	Status, Reason, Detail, Cause, Method, Agent string
+	Signatures                                   []struct {
+		Status, Base, Mistake string
+		Checks                []explainedCheck
+	}
+}
+
+type explainedCheck struct {
+	Name   string
+	Passed bool
+}
+
+func explained(r *rig, req *http.Request) (e explanation) {
 	r.t.Helper()
 	if got := r.do(req); got.status != http.StatusOK || json.Unmarshal([]byte(got.body), &e) != nil {
 		r.t.Fatalf("status %d, body %q", got.status, got.body)
@@ -48,7 +60,7 @@ func TestExplainEndpoint(t *testing.T) {
 	equal(t, "another path", r.do(home()).body, "site")
 	equal(t, "unsigned", explained(r, get(explainURL)).Status, "unsigned")
 
-	sum := testbot.Must(digest.Of(strings.NewReader("body")))
+	sum := sha256Field("body")
 	post := func() *http.Request {
 		return request(http.MethodPost, explainURL, strings.NewReader("body"), "Content-Digest", sum, "X-Job", "7")
 	}
@@ -62,7 +74,7 @@ func TestExplainEndpoint(t *testing.T) {
 	e = explained(r, signature.Apply(post()))
 	checks := e.Signatures[0].Checks
 	equal(t, "reason", e.Reason, "replayed")
-	equal(t, "last check", checks[len(checks)-1], explain.Check{Name: "any nonce is new"})
+	equal(t, "last check", checks[len(checks)-1], explainedCheck{Name: "any nonce is new"})
 
 	e = explained(r, bot.Signature().CoverAs("@authority", "a.test:443").Apply(get(explainURL)))
 	equal(t, "reason", e.Reason, "bad_signature")

@@ -1,4 +1,4 @@
-package webbotauth
+package integration
 
 import (
 	"bytes"
@@ -18,10 +18,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/caddy-web-bot-auth/webbotauth/internal/directory"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testenv"
-	"github.com/caddy-web-bot-auth/webbotauth/internal/verifier"
 )
 
 // slow marks a test that waits for real time to pass. It runs beside the others of its kind, with a
@@ -90,7 +88,7 @@ func TestRotationOutageAndReloads(t *testing.T) {
 	}
 	reload(3)
 	r.warm(bot)
-	goroutines, heap, tables := runtime.NumGoroutine(), testenv.LiveHeap(), verifier.TableBytes()
+	goroutines, heap, tables := runtime.NumGoroutine(), testenv.LiveHeap(), r.metric("table_bytes")
 	stop := r.traffic(func() *testbot.Signature { return testbot.NewSignature(key.Load(), `"`+bot.URL+`"`) })
 
 	reload(25)
@@ -121,7 +119,7 @@ func TestRotationOutageAndReloads(t *testing.T) {
 	r.expect("unknown_key", bot.Signature().Apply(home()))
 	equal(t, "lines on failing", r.logCount("directory is failing"), 1)
 	eventually(t, "goroutines return to their baseline", func() bool { return runtime.NumGoroutine() <= goroutines+4 })
-	if grown := testenv.LiveHeap() - heap - int64(verifier.TableBytes()-tables); grown > 4<<20 {
+	if grown := testenv.LiveHeap() - heap - int64(r.metric("table_bytes")-tables); grown > 4<<20 {
 		t.Errorf("the heap grew by %d KiB", grown>>10)
 	}
 }
@@ -334,7 +332,7 @@ func TestHostileDirectories(t *testing.T) {
 	r.serve("%s", options)
 
 	r.warm(good)
-	equal(t, "the hanging fetch, once another agent has verified", r.status().Agents[0].State, stateNotFetched)
+	equal(t, "the hanging fetch, once another agent has verified", r.status().Agents[0].State, "not_fetched")
 	equal(t, "verdicts", concurrently(10*len(urls), func(i int) string {
 		return r.verdict(testbot.NewSignature(good.Key, `"`+urls[i%len(urls)]+`"`).Apply(home())).outcome()
 	}), fmt.Sprintf("map[directory_unavailable:%d]", 10*len(urls)))
@@ -371,7 +369,7 @@ func TestDiscoveryFlood(t *testing.T) {
 	if allowed := 20 + 2*time.Since(start).Seconds(); fetches < 20 || float64(fetches) > allowed || cached > float64(fetches) {
 		t.Errorf("%d fetches, where the host's limit allows %.0f, left %v sets cached", fetches, allowed, cached)
 	}
-	if grown := testenv.LiveHeap() - heap; grown > directory.MaxDiscoveredBytes/4 {
+	if grown := testenv.LiveHeap() - heap; grown > 16<<20 { // a quarter of what discovered key sets may hold
 		t.Errorf("the heap grew by %d KiB", grown>>10)
 	}
 	equal(t, "stored sets", len(r.storedFiles()), 1)

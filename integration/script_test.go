@@ -1,4 +1,4 @@
-package webbotauth
+package integration
 
 import (
 	"fmt"

@@ -1,4 +1,4 @@
-package webbotauth
+package integration
 
 import (
 	"bytes"
@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime/pprof"
 	"slices"
 	"strings"
@@ -23,10 +24,12 @@ import (
 	caddycmd "github.com/caddyserver/caddy/v2/cmd"
 	_ "github.com/caddyserver/caddy/v2/modules/standard"
 
+	_ "github.com/caddy-web-bot-auth/webbotauth"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
 )
 
-// The tests in this package run a real Caddy: in this process, one at a time, or as a child.
+// repository is the folder of the main module.
+const repository = ".."
 
 // asCaddy makes the test binary act as the caddy command.
 const asCaddy = "WEBBOTAUTH_TEST_AS_CADDY"
@@ -85,6 +88,9 @@ func (r *rig) newClient(transport *http.Transport) *http.Client {
 	}
 }
 
+// dataHome is where Caddy saves its nonces at a stop. No rig sees those of another.
+func (r *rig) dataHome() string { return filepath.Join(r.dir, "data") }
+
 // write saves a file in the rig's folder and returns its path.
 func (r *rig) write(name string, content []byte) string {
 	path := filepath.Join(r.dir, name)
@@ -122,8 +128,8 @@ func (r *rig) globalOptions() string {
 // and `import verdict` to answer with the placeholders.
 func (r *rig) caddyfile(sites string) []byte {
 	var placeholders []string
-	for _, value := range values {
-		placeholders = append(placeholders, fmt.Sprintf(`"%s":"{http.webbotauth.%[1]s}"`, value.name))
+	for _, name := range textPlaceholders {
+		placeholders = append(placeholders, fmt.Sprintf(`"%s":"{http.webbotauth.%[1]s}"`, name))
 	}
 	text := "{" + r.globalOptions() + "web_bot_auth {\nca_file DIR/ca.pem\n" + r.keystoreOpts + "\n}\n}\n" +
 		"(tls) {\ntls DIR/site.pem DIR/site.pem\n}\n" +
@@ -153,6 +159,7 @@ func (r *rig) tryLoad(sites string) error {
 }
 
 func (r *rig) loadJSON(config []byte) error {
+	r.t.Setenv("XDG_DATA_HOME", r.dataHome())
 	r.t.Cleanup(r.stop)
 	r.client.CloseIdleConnections()
 	old := acceptLoops()
@@ -215,6 +222,7 @@ func (r *rig) run(cmd *exec.Cmd) {
 	before := r.logCount(ready)
 	var output bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &output, &output
+	cmd.Env = append(cmd.Environ(), "XDG_DATA_HOME="+r.dataHome())
 	if err := cmd.Start(); err != nil {
 		r.t.Fatal(err)
 	}
@@ -287,10 +295,14 @@ func (r *rig) doWith(client *http.Client, req *http.Request) reply {
 	return reply{resp.StatusCode, resp.Header, string(body)}
 }
 
+// textPlaceholders are all under http.webbotauth but verified, which is a boolean.
+var textPlaceholders = strings.Fields("status reason name agent domain keyid operator purpose use method claimed action")
+
 // placeholders is the answer of `import verdict`.
 type placeholders struct {
 	Verified                                                                   bool
 	Status, Reason, Name, Agent, Domain, KeyID, Operator, Purpose, Use, Method string
+	Claimed, Action                                                            string
 }
 
 // outcome is the reason if there is one, and else the status.
@@ -340,10 +352,12 @@ func eventually(t testing.TB, what string, done func() bool) {
 	}
 }
 
+var fetching = regexp.MustCompile(`webbotauth/internal/(directory|fetch)\.`)
+
 // awaitIdleFetcher lets fetches end, as they may still write to a folder that is about to be removed.
 func awaitIdleFetcher() {
 	for deadline := time.Now().Add(2 * time.Second); time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
-		if !strings.Contains(allStacks(), "internal/directory.") {
+		if !fetching.MatchString(allStacks()) {
 			return
 		}
 	}

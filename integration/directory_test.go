@@ -1,15 +1,13 @@
-package webbotauth
+package integration
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/agents"
-	"github.com/caddy-web-bot-auth/webbotauth/internal/check"
-	"github.com/caddy-web-bot-auth/webbotauth/internal/directory"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/keys"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
 )
@@ -17,7 +15,7 @@ import (
 const (
 	directoryURL = "https://a.test" + agents.WellKnownPath
 	// directorySite takes the directory's options, and further directives.
-	directorySite = "https://a.test {\nimport tls\nweb_bot_auth_directory {\n%s\n}\n%s\n}"
+	directorySite = "https://a.test, https://localhost {\nimport tls\nweb_bot_auth_directory {\n%s\n}\n%s\n}"
 )
 
 func TestDirectoryServesSignedKeys(t *testing.T) {
@@ -46,9 +44,15 @@ func TestDirectoryServesSignedKeys(t *testing.T) {
 	equal(t, "exp", set.Find(current.Thumbprint).Expires.Unix(), 4102444800)
 	equal(t, "a JWK's own nbf", set.Find(next.Thumbprint).NotBefore.Unix(), 4102444800)
 
-	report := check.Directory(directory.NewFetcher(directory.Options{Transport: r.client.Transport}), "a.test", time.Now())
+	output, _ := caddyCommand(t, "web-bot-auth", "check", "--json", "--ca-file", r.dir+"/ca.pem", fmt.Sprint("localhost:", r.https)).Output()
+	var report struct {
+		Findings []struct{ Level, Check, Detail string }
+	}
+	if err := json.Unmarshal(output, &report); err != nil || len(report.Findings) == 0 {
+		t.Fatalf("check printed %q: %v", output, err)
+	}
 	for _, f := range report.Findings {
-		equal(t, fmt.Sprint(f), f.Level == check.Pass, f.Check != "key_validity")
+		equal(t, fmt.Sprint(f), f.Level == "pass", f.Check != "key_validity")
 	}
 
 	head := r.do(request(http.MethodHead, directoryURL, nil))

@@ -1,4 +1,4 @@
-package webbotauth
+package integration
 
 import (
 	"fmt"
@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/caddy-web-bot-auth/webbotauth/internal/replay"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testenv"
 )
@@ -22,12 +21,12 @@ func sendCopies(req *http.Request, rigs ...*rig) string {
 
 func TestReplayOnOneNode(t *testing.T) {
 	r, bot := newRig(t), newBot(t)
-	r.serve("agent bot %s", bot.URL)
+	r.serve("agent bot %s\nnonce once", bot.URL)
 	r.expect("bad_signature", forged(bot).Param("nonce", "n").Apply(home()))
 	req := bot.Signature().Param("nonce", "n").Apply(home())
 	equal(t, "copies", sendCopies(req, r), oneOfAHundred)
 
-	r.serve("agent renamed %s\nclock_skew 2m", bot.URL)
+	r.serve("agent renamed %s\nnonce once\nclock_skew 2m", bot.URL)
 	equal(t, "copies after a reload", sendCopies(req, r), "map[replayed:100]")
 }
 
@@ -40,7 +39,7 @@ func TestReplayAcrossAReload(t *testing.T) {
 		fmt.Fprint(w, bot.Key.JWK())
 	})
 	r.keystoreOpts = "fetch_timeout 1m"
-	r.serve("agent bot %s", bot.URL)
+	r.serve("agent bot %s\nnonce once", bot.URL)
 	req, reloaded := bot.Signature().Apply(home()), make(chan struct{})
 	outcomes := make(chan string)
 	go func() {
@@ -52,10 +51,10 @@ func TestReplayAcrossAReload(t *testing.T) {
 		})
 	}()
 	waiting := func(n int) func() bool {
-		return func() bool { return strings.Count(allStacks(), "directory.FindKey(") == n }
+		return func() bool { return strings.Count(allStacks(), "caddyhttp.(*Server).ServeHTTP(") == n }
 	}
 	eventually(t, "half wait in the old config", waiting(50))
-	r.serve("agent bot %s", bot.URL)
+	r.serve("agent bot %s\nnonce once", bot.URL)
 	close(reloaded)
 	eventually(t, "half wait in the new one", waiting(100))
 	close(release)
@@ -72,6 +71,7 @@ func TestNonceOutlivesTheMostLenientSkew(t *testing.T) {
 		}
 		web_bot_auth /lenient {
 			agent bot %[1]s
+			nonce once
 		}
 		import verdict
 	}`, bot.URL)
@@ -82,26 +82,6 @@ func TestNonceOutlivesTheMostLenientSkew(t *testing.T) {
 	r.expect("replayed", sentTo(req, "https://a.test/lenient"))
 }
 
-// withNonceCapacity leaves a small store for the next config to take over.
-func withNonceCapacity(t *testing.T, capacity int) {
-	var refs references
-	share(&refs, "nonces", func() *replay.Memory { return replay.NewMemory(capacity) })
-	t.Cleanup(func() { equal(t, "release", refs.release(), nil) })
-}
-
-func TestFullShareLeavesOthersVerifying(t *testing.T) {
-	withNonceCapacity(t, 100)
-	r, greedy, modest := newRig(t), newBot(t), newBot(t)
-	r.serve("agent greedy %s\nagent modest %s", greedy.URL, modest.URL)
-	first := greedy.Signature().Apply(home())
-	r.expect("verified", first)
-	equal(t, "verdicts", concurrently(100, func(int) string { return r.verdict(greedy.Signature().Apply(home())).outcome() }),
-		"map[replay_store_unavailable:21 verified:79]")
-	r.warm(modest)
-	r.expect("replayed", first)
-	equal(t, "log lines", r.logCount("share of the nonce store is full"), 1)
-}
-
 func TestReplayAcrossProcesses(t *testing.T) {
 	a, b, bot := newRig(t), newRig(t), newBot(t)
 	const password = "p@ss/w#rd %3F"
@@ -110,7 +90,7 @@ func TestReplayAcrossProcesses(t *testing.T) {
 	t.Setenv("REDIS_PASSWORD", password)
 	for _, r := range []*rig{a, b} {
 		r.keystoreOpts = fmt.Sprint("replay_store rediss://:{env.REDIS_PASSWORD}@localhost:", redis.Port)
-		r.spawn(verdictSite("agent bot " + bot.URL))
+		r.spawn(verdictSite("nonce once\nagent bot " + bot.URL))
 		r.warm(bot)
 		// Connections made in advance keep 100 handshakes from competing with the store's timeout.
 		concurrently(50, func(int) string { return r.verdict(bot.Signature().Apply(home())).Status })
@@ -120,12 +100,12 @@ func TestReplayAcrossProcesses(t *testing.T) {
 	equal(t, "copies", sendCopies(req, a, b), oneOfAHundred)
 
 	a.kill()
-	a.spawn(verdictSite("agent bot " + bot.URL))
+	a.spawn(verdictSite("nonce once\nagent bot " + bot.URL))
 	a.expect("replayed", req)
 
 	a.kill()
 	t.Setenv("REDIS_PASSWORD", password+"wrong")
-	a.spawn(verdictSite("agent bot " + bot.URL))
+	a.spawn(verdictSite("nonce once\nagent bot " + bot.URL))
 	a.expect("replay_store_unavailable", bot.Signature().Apply(home()))
 	contains(t, a.log(), "WRONGPASS")
 	if text := a.log() + a.do(get(a.adminURL("/config/"))).body; strings.Contains(text, "w#rd") || strings.Contains(text, "w%23rd") {
@@ -161,15 +141,4 @@ func TestSilentRedisTimesOut(t *testing.T) {
 	r.serve("agent bot %s", bot.URL)
 	equal(t, "verdicts", concurrently(100, func(int) string { return r.verdict(bot.Signature().Apply(home())).outcome() }),
 		"map[replay_store_unavailable:100]")
-}
-
-func TestDiscoveredAgentsShareATenth(t *testing.T) {
-	withNonceCapacity(t, 100)
-	r, listed, strangers := newRig(t), newBot(t), newBot(t)
-	r.keystoreOpts = "allow_networks 127.0.0.1"
-	r.serve("registry %s\ndiscover", r.write("registry.txt", []byte(listed.URL)))
-	equal(t, "verdicts", concurrently(30, func(i int) string {
-		return r.verdict(testbot.NewSignature(strangers.Key, fmt.Sprintf(`"%s/%d"`, strangers.URL, i%5)).Apply(home())).outcome()
-	}), "map[replay_store_unavailable:20 verified:10]")
-	r.warm(listed)
 }

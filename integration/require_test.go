@@ -1,4 +1,4 @@
-package webbotauth
+package integration
 
 import (
 	"fmt"
@@ -27,6 +27,7 @@ func TestRequire(t *testing.T) {
 				agent other-down %s
 				require bot %[4]s
 				max_body 4
+				nonce once
 			}
 			respond in{query}
 		}

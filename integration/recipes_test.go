@@ -1,4 +1,4 @@
-package webbotauth
+package integration
 
 import (
 	"crypto/tls"
@@ -65,12 +65,12 @@ func (k *kitchen) cook() {
 		text = "}\n" + text
 	}
 	var config caddy.Config
-	keystore := &Keystore{CAFile: filepath.Join(k.dir, "ca.pem")}
+	app := map[string]json.RawMessage{"ca_file": testbot.Must(json.Marshal(filepath.Join(k.dir, "ca.pem")))}
 	err := json.Unmarshal(testbot.Must(adapt([]byte("{"+k.globalOptions()+strings.NewReplacer(k.swapped...).Replace(text)))), &config)
-	if own := config.AppsRaw[appID]; own != nil {
-		err = json.Unmarshal(own, keystore)
+	if own := config.AppsRaw["web_bot_auth"]; own != nil {
+		err = json.Unmarshal(own, &app)
 	}
-	config.AppsRaw[appID] = testbot.Must(json.Marshal(keystore))
+	config.AppsRaw["web_bot_auth"] = testbot.Must(json.Marshal(app))
 	if err := errors.Join(err, k.loadJSON(testbot.Must(json.Marshal(config)))); err != nil {
 		k.t.Fatal(err)
 	}
@@ -203,7 +203,7 @@ var recipeTests = map[string]func(*kitchen){
 		k.swap("redis.internal:6379", fmt.Sprint("localhost:", redis.Port))
 		k.swap("/mnt/shared/caddy", filepath.Join(k.dir, "shared"))
 		k.cook()
-		req := k.signed("naver", get(recipeSite))
+		req := k.signed("naver", request("POST", recipeSite, nil))
 		k.gives("200 app naver", req)
 
 		k.stop()
@@ -221,7 +221,7 @@ var recipeTests = map[string]func(*kitchen){
 }
 
 func TestRecipes(t *testing.T) {
-	sections := strings.Split(string(testbot.Must(os.ReadFile("docs/recipes.md"))), "\n## ")[1:]
+	sections := strings.Split(readText(repository+"/docs/recipes.md"), "\n## ")[1:]
 	equal(t, "recipes", len(sections), len(recipeTests))
 	for _, section := range sections {
 		title, _, _ := strings.Cut(section, "\n")

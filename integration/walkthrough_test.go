@@ -1,9 +1,8 @@
-package webbotauth
+package integration
 
 import (
 	"fmt"
 	"net/http"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
@@ -54,7 +53,7 @@ func TestWalkthrough(t *testing.T) {
 	bot, site := newRig(t), newRig(t)
 	agent, target := fmt.Sprint("https://localhost:", bot.https), fmt.Sprint("https://localhost:", site.https)
 	w := &walkthrough{
-		rig: bot, text: strings.ReplaceAll(string(testbot.Must(os.ReadFile("docs/bots.md"))), "\r", ""), path: pathWithCaddy(t),
+		rig: bot, text: strings.ReplaceAll(readText(repository+"/docs/bots.md"), "\r", ""), path: pathWithCaddy(t),
 		addresses: strings.NewReplacer(
 			"check https://bot.example", "check --ca-file ca.pem "+agent,
 			"https://bot.example", agent, "bot.example {", agent+" {\nimport tls",

@@ -1,4 +1,4 @@
-package webbotauth
+package integration
 
 import (
 	"encoding/json"
@@ -10,9 +10,26 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/caddy-web-bot-auth/webbotauth/internal/claims"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
 )
+
+const statusPath, refreshPath = "/web-bot-auth/status", "/web-bot-auth/refresh"
+
+// status is the answer of the admin API.
+type status struct {
+	Agents []struct {
+		Name, State string
+		LastError   string `json:"last_error"`
+		Keys        []struct{ Thumbprint string }
+		Verdicts    map[string]int
+	}
+	UnlistedClaims []claim `json:"unlisted_claims"`
+}
+
+type claim struct {
+	Agent string `json:"claimed_agent"`
+	Count int    `json:"at_least"`
+}
 
 func (r *rig) adminURL(path string) string { return fmt.Sprint("http://127.0.0.1:", r.admin, path) }
 
@@ -37,7 +54,7 @@ func (r *rig) status() status { return r.adminStatus("GET", statusPath) }
 
 func (r *rig) refresh(name string) { r.adminStatus("POST", refreshPath+"?name="+url.QueryEscape(name)) }
 
-func (r *rig) metric(name string) float64 { return r.series(metricPrefix + name) }
+func (r *rig) metric(name string) float64 { return r.series("caddy_web_bot_auth_" + name) }
 
 func (r *rig) series(series string) float64 {
 	r.t.Helper()
@@ -114,7 +131,7 @@ func TestStatusAndRefresh(t *testing.T) {
 
 	var s status
 	equal(t, "JSON error", json.Unmarshal([]byte(command(false, "status", "--json")), &s), nil)
-	equal(t, "top claim", s.UnlistedClaims[0], claims.Claim{Agent: "https://often.example/k", Count: 2})
+	equal(t, "top claim", s.UnlistedClaims[0], claim{Agent: "https://often.example/k", Count: 2})
 
 	bot.Publish(testbot.Set())
 	contains(t, command(false, "refresh", "bot"), "bot agent fresh")
