@@ -103,7 +103,7 @@ func build(r *verifier.Request, verdict *verifier.Verdict, reports []verifier.Re
 	}
 	// Only one signature is diagnosed, which bounds the work that a forged request can cause.
 	if i := slices.IndexFunc(e.Signatures, func(s Signature) bool { return s.Reason == verifier.BadSignature }); i >= 0 {
-		if m := diagnose(&reports[i], m); m != nil {
+		if m := diagnose(reports[i].Signature, reports[i].Key, reports[i].Base, m); m != nil {
 			e.Signatures[i].Mistake = m.name
 			if i == 0 && e.Reason == verifier.BadSignature {
 				e.Cause = m.cause

@@ -1,16 +1,15 @@
 package explain
 
 import (
+	"iter"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
-	"github.com/caddy-web-bot-auth/webbotauth/internal/verifier"
 )
 
-// mistake is a way in which signers get the base wrong. Its edit turns the right base into theirs.
-type mistake struct {
+// knownMistake is a mistake that has advice of its own. Its edit turns the right base into the signer's.
+type knownMistake struct {
 	name, cause string
 	edit
 }
@@ -33,7 +32,7 @@ const (
 	agentLine     = `^("signature-agent"\S*: )`
 )
 
-var mistakes = []mistake{
+var mistakes = []knownMistake{
 	{
 		"default_port", "The signer put the default port in the authority. Leave out :443 for https and :80 for http.",
 		replace(authorityLine+host+`($|[/?])`, "${1}${2}:<port>${3}"),
@@ -92,24 +91,21 @@ var mistakes = []mistake{
 	},
 }
 
-// diagnose returns the mistake under which a bad signature would have matched, or nil.
-func diagnose(report *verifier.Report, m *httpsig.Message) *mistake {
+// knownGuesses yields each known mistake with the base that it leads to.
+func knownGuesses(label, base string, m *httpsig.Message) iter.Seq2[*mistake, string] {
 	port, otherScheme := "443", "http"
 	if m.Scheme == "http" {
 		port, otherScheme = "80", "https"
 	}
 	values := strings.NewReplacer(
 		"<port>", port, "<scheme>", m.Scheme, "<other-scheme>", otherScheme,
-		"<label>", report.Signature.Label, "<query>", strings.ReplaceAll(m.Query(), "$", "$$"),
+		"<label>", label, "<query>", strings.ReplaceAll(m.Query(), "$", "$$"),
 	)
-	for i, mistake := range mistakes {
-		base := mistake.pattern.ReplaceAllString(report.Base, values.Replace(mistake.replacement))
-		matches := func(a httpsig.Algorithm) bool {
-			return a.Verify(report.Key.Public, []byte(base), report.Signature.Value)
-		}
-		if base != report.Base && slices.ContainsFunc(report.Key.Algorithms, matches) {
-			return &mistakes[i]
+	return func(yield func(*mistake, string) bool) {
+		for _, known := range mistakes {
+			if !yield(&mistake{known.name, known.cause}, known.pattern.ReplaceAllString(base, values.Replace(known.replacement))) {
+				return
+			}
 		}
 	}
-	return nil
 }
