@@ -1,15 +1,18 @@
-// Package check tests a key directory against what the draft and Cloudflare require of one.
+// Package check tests a key directory against what verifiers require of one, and gives a separate
+// answer for Cloudflare.
 package check
 
 import (
 	"fmt"
 	"mime"
 	"net/http"
+	"net/url"
 	"slices"
 	"time"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/agents"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/directory"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
 )
 
 // Level is how a requirement fared.
@@ -36,7 +39,17 @@ type Report struct {
 	// OK means that no finding is a failure.
 	OK       bool      `json:"ok"`
 	Findings []Finding `json:"findings"`
-	Next     string    `json:"next"`
+	// Cloudflare has rules of its own, which do not count towards OK.
+	Cloudflare Answer `json:"cloudflare"`
+	Next       string `json:"next"`
+}
+
+// Answer says whether a directory meets one verifier's rules.
+type Answer struct {
+	// OK means that no finding is a failure.
+	OK bool `json:"ok"`
+	// Findings are the failures and the warnings.
+	Findings []Finding `json:"findings"`
 }
 
 // Directory fetches and examines the key set at address: a URL, an origin or a bare host.
@@ -44,7 +57,7 @@ func Directory(fetcher *directory.Fetcher, address string, now time.Time) *Repor
 	if !agents.IsURL(address) {
 		address = "https://" + address
 	}
-	c := &checker{now: now}
+	c := &checker{fetched: fetched{now: now}}
 	var err error
 	if c.url, err = agents.Parse(address); err != nil {
 		c.add(Failure, "https", "Give the https:// origin or URL that the bot sends as Signature-Agent.", "%v", err)
@@ -57,12 +70,47 @@ func Directory(fetcher *directory.Fetcher, address string, now time.Time) *Repor
 	return c.report()
 }
 
-type checker struct {
+// fetched is a directory's response, which is nil if the fetch failed.
+type fetched struct {
 	url      agents.URL
 	response *http.Response
 	body     []byte
 	now      time.Time
-	findings []Finding
+}
+
+func (f *fetched) wellKnown() bool { return f.url.Domain() != "" }
+
+// sentMediaType is empty if Content-Type does not parse.
+func (f *fetched) sentMediaType() string {
+	mediaType, _, _ := mime.ParseMediaType(f.response.Header.Get("Content-Type"))
+	return mediaType
+}
+
+// request returns the request that the response answers.
+func (f *fetched) request() (*httpsig.Message, error) {
+	target, err := url.Parse(f.url.String())
+	if err != nil {
+		return nil, err
+	}
+	return &httpsig.Message{Method: http.MethodGet, Scheme: "https", Host: target.Host, Target: target.RequestURI()}, nil
+}
+
+type findings []Finding
+
+func (f *findings) add(level Level, check, fix, format string, args ...any) {
+	*f = append(*f, Finding{level, check, fmt.Sprintf(format, args...), fix})
+}
+
+func (f *findings) pass(check, format string, args ...any) { f.add(Pass, check, "", format, args...) }
+
+func (f *findings) ok() bool {
+	return !slices.ContainsFunc(*f, func(found Finding) bool { return found.Level == Failure })
+}
+
+// checker examines a response by the rules of the draft, and of verifiers at large.
+type checker struct {
+	fetched
+	findings
 }
 
 func (c *checker) examine() {
@@ -78,14 +126,6 @@ func (c *checker) examine() {
 	c.caching()
 }
 
-func (c *checker) add(level Level, check, fix, format string, args ...any) {
-	c.findings = append(c.findings, Finding{level, check, fmt.Sprintf(format, args...), fix})
-}
-
-func (c *checker) pass(check, format string, args ...any) { c.add(Pass, check, "", format, args...) }
-
-func (c *checker) wellKnown() bool { return c.url.Domain() != "" }
-
 // strictness is the level of a rule that binds only the well-known URL.
 func (c *checker) strictness() Level {
 	if c.wellKnown() {
@@ -95,9 +135,16 @@ func (c *checker) strictness() Level {
 }
 
 func (c *checker) report() *Report {
-	r := &Report{URL: c.url.String(), Findings: c.findings, Next: "Fix the failures, and check again. Then register the URL with verifiers."}
-	if r.OK = !slices.ContainsFunc(c.findings, func(f Finding) bool { return f.Level == Failure }); r.OK {
+	cf := &cloudflare{&c.fetched, findings{}}
+	cf.examine()
+	r := &Report{URL: c.url.String(), OK: c.ok(), Findings: c.findings, Cloudflare: Answer{cf.ok(), cf.findings}}
+	switch {
+	case !r.OK:
+		r.Next = "Fix the failures, and check again. Then register the URL with verifiers."
+	case r.Cloudflare.OK:
 		r.Next = fmt.Sprintf("Register %s with verifiers: Cloudflare takes it in its dashboard, and a Caddy site in the line: agent <name> %s", r.URL, c.url.Short())
+	default:
+		r.Next = fmt.Sprintf("Register %s with verifiers, but with Cloudflare only after fixing its failures. A Caddy site takes the line: agent <name> %s", r.URL, c.url.Short())
 	}
 	return r
 }
@@ -125,8 +172,7 @@ func (c *checker) location() {
 }
 
 func (c *checker) mediaType() {
-	sent := c.response.Header.Get("Content-Type")
-	mediaType, _, _ := mime.ParseMediaType(sent) // empty if it does not parse
+	sent, mediaType := c.response.Header.Get("Content-Type"), c.sentMediaType()
 	if mediaType == agents.MediaType || (!c.wellKnown() && (mediaType == "application/json" || mediaType == "application/jwk-set+json")) {
 		c.pass("media_type", "%s", mediaType)
 	} else {

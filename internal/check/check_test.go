@@ -107,10 +107,10 @@ func TestFindings(t *testing.T) {
 
 // recorded examines a response that was saved from url.
 func recorded(url string, header http.Header, body string, at int64) *Report {
-	c := &checker{
+	c := &checker{fetched: fetched{
 		url: testbot.Must(agents.Parse(url)), response: &http.Response{StatusCode: http.StatusOK, Header: header},
 		body: []byte(body), now: time.Unix(at, 0),
-	}
+	}}
 	c.examine()
 	return c.report()
 }
@@ -135,7 +135,11 @@ func TestRealDirectories(t *testing.T) {
 		for name, value := range v.Headers {
 			header.Set(name, value)
 		}
-		expect(t, v.ID, recorded(v.URL, header, v.Body, captured), want[v.ID])
+		report := recorded(v.URL, header, v.Body, captured)
+		expect(t, v.ID, report, want[v.ID])
+		if report.Cloudflare.OK != (v.ID == "chatgpt-2026-10") {
+			t.Errorf("%s: for Cloudflare, got %+v", v.ID, report.Cloudflare)
+		}
 		delete(want, v.ID)
 	}
 	if len(want) > 0 {

@@ -53,12 +53,13 @@ func (c *checker) keySet() *keys.Set {
 	return set
 }
 
-func (c *checker) unusable(err error) {
-	fix := fixKeySet
+func (c *checker) unusable(err error) { c.add(Failure, "key_set", fixUnusable(err), "%v", err) }
+
+func fixUnusable(err error) string {
 	if errors.Is(err, keys.ErrPrivate) {
-		fix = "Anyone can sign with it now: remove it and never use it again. " + fixNewKey
+		return "Anyone can sign with it now: remove it and never use it again. " + fixNewKey
 	}
-	c.add(Failure, "key_set", fix, "%v", err)
+	return fixKeySet
 }
 
 func (c *checker) keys(set *keys.Set) {

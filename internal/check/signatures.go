@@ -2,7 +2,6 @@ package check
 
 import (
 	"errors"
-	"net/url"
 	"slices"
 	"time"
 
@@ -67,19 +66,16 @@ func (c *checker) verify(s *httpsig.Signature, key *keys.Key) error {
 	case s.Alg != "" && !slices.Contains(key.Algorithms, s.Alg):
 		return errors.New("its signature's alg is not the key's algorithm")
 	}
-	target, err := url.Parse(c.url.String())
+	request, err := c.request()
 	if err != nil {
 		return err
 	}
-	base, err := s.AppendBase(nil, &httpsig.Message{
-		Status: c.response.StatusCode, Header: c.response.Header,
-		Request: &httpsig.Message{Method: "GET", Scheme: "https", Host: target.Host, Target: target.RequestURI()},
-	})
+	base, err := s.AppendBase(nil, &httpsig.Message{Status: c.response.StatusCode, Header: c.response.Header, Request: request})
 	if err != nil {
 		return err
 	}
 	if !slices.ContainsFunc(key.Algorithms, func(a httpsig.Algorithm) bool { return a.Verify(key.Public, base, s.Value) }) {
-		return errors.New("its signature does not match this response from " + target.Host)
+		return errors.New("its signature does not match this response from " + request.Host)
 	}
 	return nil
 }

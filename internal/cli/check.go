@@ -14,9 +14,10 @@ func checkCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check URL",
 		Short: "Tests a key directory, point by point",
-		Long: `Fetches a bot's key directory as a verifier does, and reports on each requirement of the
-draft and of Cloudflare, with the fix. A bare origin means its well-known directory.
-The exit status is 1 if there is a failure; warnings do not count.`,
+		Long: `Fetches a bot's key directory as a verifier does, and reports on each requirement, with the
+fix. A bare origin means its well-known directory. The exit status is 1 if there is a failure;
+warnings do not count. Cloudflare has stricter rules and gets a separate answer, which does not
+change the exit status.`,
 		Example: "  caddy web-bot-auth check https://bot.example",
 		Args:    cobra.ExactArgs(1),
 	}
@@ -47,13 +48,24 @@ func describeReport(report *check.Report) *lines {
 		out.add("%s", report.URL)
 		out.add("")
 	}
-	for _, f := range report.Findings {
-		out.add("%-8s %-13s %s", f.Level, f.Check, f.Detail)
-		if f.Fix != "" {
-			out.add("%-22s Fix: %s", "", f.Fix)
-		}
+	out.addFindings(report.Findings)
+	out.add("")
+	if report.Cloudflare.OK {
+		out.add("Cloudflare: the directory meets its rules.")
+	} else {
+		out.add("Cloudflare: the directory does not meet its rules.")
 	}
+	out.addFindings(report.Cloudflare.Findings)
 	out.add("")
 	out.add("Next: %s", report.Next)
 	return out
+}
+
+func (l *lines) addFindings(findings []check.Finding) {
+	for _, f := range findings {
+		l.add("%-8s %-13s %s", f.Level, f.Check, f.Detail)
+		if f.Fix != "" {
+			l.add("%-22s Fix: %s", "", f.Fix)
+		}
+	}
 }
