@@ -14,6 +14,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/replay"
+	"github.com/caddy-web-bot-auth/webbotauth/verifier/redisstore"
 )
 
 // nonceStore is the replay store of one config.
@@ -30,7 +31,6 @@ type nonceStore struct {
 // redisConfig is a checked replay_store.
 type redisConfig struct {
 	address string
-	server  replay.Server
 }
 
 // parseReplayStore returns nil if there is no store, or if it is not to be read yet.
@@ -42,8 +42,7 @@ func parseReplayStore(text string, files fileMode) (*redisConfig, error) {
 	if err != nil {
 		return nil, err
 	}
-	server, err := replay.ParseServer(address)
-	return &redisConfig{address, server}, err
+	return &redisConfig{address}, redisstore.CheckURL(address)
 }
 
 func (k *Keystore) openNonceStore() *nonceStore {
@@ -51,8 +50,9 @@ func (k *Keystore) openNonceStore() *nonceStore {
 	n := &nonceStore{store: memory, memory: memory, logger: k.logger, logs: rate.NewLimiter(rate.Every(time.Minute), 2)}
 	if k.redis != nil {
 		// The client is shared so that requests under way keep it through a reload.
-		n.store = share(&k.refs, "redis "+k.redis.address+" "+k.roots.Fingerprint, func() *replay.Redis {
-			return replay.NewRedis(k.redis.server, k.roots.Pool)
+		n.store = share(&k.refs, "redis "+k.redis.address+" "+k.roots.Fingerprint, func() *redisstore.Store {
+			store, _ := redisstore.New(k.redis.address, k.roots.Pool) // the URL has been checked
+			return store
 		})
 	}
 	return n
@@ -77,17 +77,22 @@ func expandReplayStore(address string) (string, error) {
 // forSkew returns the store for a handler with this clock skew.
 func (n *nonceStore) forSkew(skew time.Duration) replay.Store {
 	n.maxSkew = max(n.maxSkew, skew)
-	return &handlerNonces{n, skew}
+	return &handlerNonces{n}
 }
 
 type handlerNonces struct {
 	*nonceStore
-	skew time.Duration
+}
+
+func (h *handlerNonces) Spent(ctx context.Context, use replay.Use) bool {
+	use.Skew = h.maxSkew
+	return h.store.Spent(ctx, use)
 }
 
 // Record keeps the nonce for as long as the most lenient handler would accept its signature.
-func (h *handlerNonces) Record(ctx context.Context, nonce replay.Nonce, share string, until time.Time) error {
-	err := h.store.Record(ctx, nonce, share, until.Add(h.maxSkew-h.skew))
+func (h *handlerNonces) Record(ctx context.Context, use replay.Use) error {
+	use.Skew = h.maxSkew
+	err := h.store.Record(ctx, use)
 	switch {
 	case err == nil:
 		// One agent's share may be full while others succeed, so only Redis is known to have recovered.
@@ -100,7 +105,7 @@ func (h *handlerNonces) Record(ctx context.Context, nonce replay.Nonce, share st
 		if unreachable, ok := errors.AsType[*replay.Unreachable](err); ok {
 			cause = unreachable.Cause
 		}
-		h.logger.Error("the replay store is failing, so signatures with a nonce do not verify", zap.Error(cause), zap.String("agent", share))
+		h.logger.Error("the replay store is failing, so signatures with a nonce do not verify", zap.Error(cause), zap.String("agent", use.Share.Name))
 	}
 	return err
 }

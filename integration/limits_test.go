@@ -124,7 +124,7 @@ func TestSoakNonceLimit(t *testing.T) {
 	before, until, recorded := testenv.LiveHeap(), time.Now().Add(time.Hour), 0
 	store := replay.NewMemory(replay.Capacity)
 	for i := range 10 * replay.Capacity {
-		if store.Record(t.Context(), replay.NewNonce("", strconv.Itoa(i)), []string{"a", "b"}[i%2], until) == nil {
+		if store.Record(t.Context(), replay.Use{Nonce: replay.NewNonce("", strconv.Itoa(i)), Share: replay.Share{Name: []string{"a", "b"}[i%2]}, Expires: until, Now: time.Now()}) == nil {
 			recorded++
 		} else if i < replay.Capacity {
 			t.Fatalf("nonce %d was refused", i)
@@ -132,7 +132,7 @@ func TestSoakNonceLimit(t *testing.T) {
 	}
 	size := testenv.LiveHeap() - before
 	t.Logf("%d nonces in %d MiB", recorded, size>>20)
-	if err := store.Record(t.Context(), replay.NewNonce("", "0"), "a", until); recorded != replay.Capacity || size > 200<<20 || !errors.Is(err, replay.ErrReplayed) {
+	if err := store.Record(t.Context(), replay.Use{Nonce: replay.NewNonce("", "0"), Expires: until, Now: time.Now()}); recorded != replay.Capacity || size > 200<<20 || !errors.Is(err, replay.ErrReplayed) {
 		t.Errorf("the first nonce then gave %v", err)
 	}
 }

@@ -37,9 +37,9 @@ type Body struct {
 }
 
 // Check reads r's body, of at most limit bytes, and compares it with want. The memory counts against
-// share of budget until the body is read again or the request ends. Whatever the outcome, r.Body
-// afterwards yields all that the client sends.
-func (b *Body) Check(r *http.Request, want Sums, limit int64, budget *Budget, share string) error {
+// the holder's part of budget until the body is read again or the request ends. Whatever the outcome,
+// r.Body afterwards yields all that the client sends.
+func (b *Body) Check(r *http.Request, want Sums, limit int64, budget *Budget, holder Holder) error {
 	switch {
 	case max(r.ContentLength, b.size) > limit:
 		return ErrTooLarge
@@ -50,9 +50,9 @@ func (b *Body) Check(r *http.Request, want Sums, limit int64, budget *Budget, sh
 	case r.Body == nil || r.Body == http.NoBody:
 		return want.Check()
 	}
-	body := &buffered{source: r.Body, lease: &lease{budget: budget, share: share}, filled: make(chan struct{})}
+	body := &buffered{source: r.Body, memory: budget.reserve(holder, limit), filled: make(chan struct{})}
 	r.Body = body
-	context.AfterFunc(r.Context(), body.lease.end)
+	context.AfterFunc(r.Context(), body.memory.end)
 
 	// A read cannot be interrupted without breaking the connection, so it runs aside, and a slow
 	// one is left to finish for the next handler.
@@ -79,7 +79,7 @@ func (b *Body) Check(r *http.Request, want Sums, limit int64, budget *Budget, sh
 // buffered is a body whose start was read ahead.
 type buffered struct {
 	source io.ReadCloser
-	lease  *lease
+	memory *reservation
 	filled chan struct{} // closed when fill has ended, and has set outcome
 	// outcome is why the chunks are not the whole body.
 	outcome error
@@ -105,7 +105,7 @@ func (b *buffered) fill(limit int64) {
 	defer b.mu.Unlock()
 	for b.readErr == nil && !b.stopped && b.size <= limit {
 		if b.size == int64(len(b.chunks))*chunkSize {
-			if !b.lease.take(chunkSize) {
+			if !b.memory.grow(chunkSize) {
 				b.outcome = ErrBusy
 				return
 			}
@@ -160,7 +160,7 @@ func (b *buffered) drain(p []byte) (n int) {
 		}
 		b.chunks[0], b.chunks, b.offset = nil, b.chunks[1:], 0
 		chunks.Put((*[chunkSize]byte)(first[:chunkSize]))
-		b.lease.giveBack(chunkSize)
+		b.memory.shrink(chunkSize)
 	}
 	return n
 }

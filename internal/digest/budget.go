@@ -1,67 +1,110 @@
 package digest
 
-import "sync"
+import (
+	"net/netip"
+	"sync"
 
-// MaxBuffered is the memory for all bodies together, and MaxShare the part that one agent may take.
-const (
-	MaxBuffered = 256 << 20
-	MaxShare    = MaxBuffered / 4
+	"github.com/caddy-web-bot-auth/webbotauth/internal/address"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/quota"
 )
 
-// Budget counts the memory that bodies hold. The zero value is ready.
-type Budget struct {
-	mu    sync.Mutex
-	total int
-	held  map[string]int
+const (
+	// MaxBuffered is the memory for all bodies together.
+	MaxBuffered = 256 << 20
+	// MaxShare is the part that one client may take in one agent's name. The agent as a whole may
+	// take one more body of the largest size, so that one client cannot shut its others out.
+	MaxShare = MaxBuffered / 4
+	// maxUnnamed is the part for registry and discovered agents together. The rest is kept for named bots.
+	maxUnnamed = MaxBuffered / 2
+)
+
+// Holder says whose part of a [Budget] a body takes.
+type Holder struct {
+	Class quota.Class
+	// Agent is a bot's name, a registry agent's identifier, or empty for all discovered agents.
+	Agent string
+	// Client is the sender's address. All clients whose address is invalid count as one.
+	Client netip.Addr
 }
+
+// Budget counts the memory that bodies hold. The zero value is ready.
+type Budget struct{ quota quota.Quota[group] }
+
+// A group is the bodies that one limit applies to.
+type group struct {
+	level level
+	Holder
+}
+
+type level int
+
+const (
+	allBodies level = iota
+	unnamedAgents
+	oneAgent
+	oneClient
+)
 
 // Held returns the bytes in use.
-func (b *Budget) Held() int {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.total
+func (b *Budget) Held() int { return b.quota.Held(group{level: allBodies}) }
+
+// reserve returns an empty reservation for a body of at most maxBody bytes.
+func (b *Budget) reserve(holder Holder, maxBody int64) *reservation {
+	agent := Holder{Class: holder.Class, Agent: holder.Agent}
+	holder.Client = address.Network(holder.Client)
+	// Finding the end of a body can take a chunk more than its size.
+	oneBody := int(min(maxBody+chunkSize, MaxShare))
+	limits := []quota.Limit[group]{
+		{Key: group{oneClient, holder}, Max: MaxShare, Err: ErrBusy},
+		{Key: group{oneAgent, agent}, Max: MaxShare + oneBody, Err: ErrBusy},
+		{Key: group{level: allBodies}, Max: MaxBuffered, Err: ErrBusy},
+	}
+	if holder.Class != quota.Named {
+		limits = append(limits, quota.Limit[group]{Key: group{level: unnamedAgents}, Max: maxUnnamed, Err: ErrBusy})
+	}
+	return &reservation{quota: &b.quota, limits: limits}
 }
 
-// lease is one body's part of a budget. Its fields are guarded by the budget's lock.
-type lease struct {
-	budget *Budget
-	share  string
-	held   int
-	ended  bool
+// A reservation is the memory that one body holds.
+type reservation struct {
+	quota  *quota.Quota[group]
+	limits []quota.Limit[group]
+
+	mu    sync.Mutex
+	held  int
+	ended bool
 }
 
-func (l *lease) take(n int) bool {
-	b := l.budget
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if l.ended || b.total+n > MaxBuffered || b.held[l.share]+n > MaxShare {
+func (r *reservation) grow(n int) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.ended || r.quota.Take(n, r.limits...) != nil {
 		return false
 	}
-	l.add(n)
+	r.held += n
 	return true
 }
 
-func (l *lease) giveBack(n int) {
-	l.budget.mu.Lock()
-	defer l.budget.mu.Unlock()
-	l.add(-min(n, l.held))
+func (r *reservation) shrink(n int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.release(min(n, r.held))
 }
 
-func (l *lease) end() {
-	l.budget.mu.Lock()
-	defer l.budget.mu.Unlock()
-	l.add(-l.held)
-	l.ended = true
+// end gives back all that is held, for good.
+func (r *reservation) end() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.release(r.held)
+	r.ended = true
 }
 
-func (l *lease) add(n int) {
-	b := l.budget
-	if b.held == nil {
-		b.held = map[string]int{}
+func (r *reservation) release(n int) {
+	if n == 0 {
+		return
 	}
-	l.held += n
-	b.total += n
-	if b.held[l.share] += n; b.held[l.share] == 0 {
-		delete(b.held, l.share)
+	r.held -= n
+	for _, limit := range r.limits {
+		r.quota.Release(n, limit.Key)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"io"
+	"maps"
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
@@ -45,7 +46,7 @@ func TestBodyIsWholeAfterAnyOutcome(t *testing.T) {
 			if len(content) > limit {
 				want = ErrTooLarge
 			}
-			if err := body.Check(r, sums, int64(limit), &budget, "a"); !errors.Is(err, want) {
+			if err := body.Check(r, sums, int64(limit), &budget, Holder{Agent: "a"}); !errors.Is(err, want) {
 				t.Fatalf("%d bytes with limit %d: got %v, want %v", len(content), limit, err, want)
 			}
 		}
@@ -59,14 +60,14 @@ func TestDeclaredOversizeIsNotRead(t *testing.T) {
 	r := post(t.Context(), iotest.ErrReader(errors.New("read")))
 	r.ContentLength = 11
 	var budget Budget
-	if err := new(Body).Check(r, sumsOf(nil), 10, &budget, "a"); !errors.Is(err, ErrTooLarge) || budget.Held() != 0 {
+	if err := new(Body).Check(r, sumsOf(nil), 10, &budget, Holder{Agent: "a"}); !errors.Is(err, ErrTooLarge) || budget.Held() != 0 {
 		t.Errorf("got %v, holding %d", err, budget.Held())
 	}
 }
 
 func TestReadErrorReachesTheNextHandler(t *testing.T) {
 	r := post(t.Context(), strings.NewReader("part"), iotest.ErrReader(io.ErrUnexpectedEOF))
-	if err := new(Body).Check(r, sumsOf([]byte("part")), 10, new(Budget), "a"); !errors.Is(err, ErrIncomplete) {
+	if err := new(Body).Check(r, sumsOf([]byte("part")), 10, new(Budget), Holder{Agent: "a"}); !errors.Is(err, ErrIncomplete) {
 		t.Errorf("got %v", err)
 	}
 	if got, err := io.ReadAll(r.Body); string(got) != "part" || !errors.Is(err, io.ErrUnexpectedEOF) {
@@ -88,7 +89,7 @@ func TestSlowSender(t *testing.T) {
 		r, body, start := post(t.Context(), reader), new(Body), time.Now()
 		r.ContentLength = 10 << 20
 		for range 2 { // a second signature does not get a second wait
-			if err := body.Check(r, sumsOf(nil), 10<<20, &budget, "a"); !errors.Is(err, ErrSlow) || time.Since(start) != Timeout || budget.Held() != chunkSize {
+			if err := body.Check(r, sumsOf(nil), 10<<20, &budget, Holder{Agent: "a"}); !errors.Is(err, ErrSlow) || time.Since(start) != Timeout || budget.Held() != chunkSize {
 				t.Errorf("got %v after %v, holding %d", err, time.Since(start), budget.Held())
 			}
 		}
@@ -105,7 +106,7 @@ func TestBudget(t *testing.T) {
 		check := func(share string, want error) {
 			t.Helper()
 			r := post(ctx, strings.NewReader("body"))
-			if err := new(Body).Check(r, sumsOf([]byte("body")), 10, &budget, share); !errors.Is(err, want) {
+			if err := new(Body).Check(r, sumsOf([]byte("body")), 10, &budget, Holder{Agent: share}); !errors.Is(err, want) {
 				t.Errorf("%s: got %v, want %v", share, err, want)
 			}
 			if want != nil {
@@ -114,10 +115,10 @@ func TestBudget(t *testing.T) {
 				}
 			}
 		}
-		var others []*lease
+		var others []*reservation
 		for _, share := range []string{"a", "b", "c", "d"} {
-			others = append(others, &lease{budget: &budget, share: share})
-			others[len(others)-1].take(MaxShare - chunkSize)
+			others = append(others, budget.reserve(Holder{Agent: share}, 10))
+			others[len(others)-1].grow(MaxShare - chunkSize)
 			check(share, nil)
 			check(share, ErrBusy)
 		}
@@ -127,7 +128,7 @@ func TestBudget(t *testing.T) {
 		for _, l := range others {
 			l.end()
 		}
-		if synctest.Wait(); budget.Held() != 0 || len(budget.held) != 0 {
+		if synctest.Wait(); budget.Held() != 0 || len(maps.Collect(budget.quota.All())) != 0 {
 			t.Errorf("unread bodies still hold %d bytes", budget.Held())
 		}
 	})
@@ -139,7 +140,7 @@ func TestStalledSenderIsDrained(t *testing.T) {
 		sent := strings.Repeat("x", 10*chunkSize+5)
 		var budget Budget
 		r := post(t.Context(), strings.NewReader(sent), reader)
-		if err := new(Body).Check(r, sumsOf(nil), 10<<20, &budget, "a"); !errors.Is(err, ErrSlow) {
+		if err := new(Body).Check(r, sumsOf(nil), 10<<20, &budget, Holder{Agent: "a"}); !errors.Is(err, ErrSlow) {
 			t.Fatal(err)
 		}
 		received := make(chan []byte)

@@ -6,6 +6,7 @@ import (
 	"hash/maphash"
 	"maps"
 	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,94 +23,154 @@ const (
 	sweepRounds = 10
 )
 
-var (
-	errFull      = errors.New("the nonce store is full")
-	errShareFull = errors.New("this agent's share of the nonce store is full")
-)
-
 // Memory is a [Store] for one process. It never forgets a live nonce to make room.
 type Memory struct {
 	seed   maphash.Seed
 	shards [shardCount]shard
+	shares shares
 	round  atomic.Uint32
-	quota  quota
+	// skew is the largest Use.Skew so far, in seconds. Until the first use it is negative, and
+	// savedSkew, the largest in any loaded file, stands in for it.
+	skew, savedSkew atomic.Int64
+	file            file
 }
 
 type shard struct {
-	mu       sync.Mutex
-	nonces   map[Nonce]entry
-	earliest uint32 // no entry ends before this
-	deleted  int    // since the map was made
+	mu     sync.Mutex
+	nonces map[Nonce]entry
+	recent []recentUse // the first uses that may still be repeated
+	// forgotten is the latest expiry of any nonce that was swept. The shard cannot tell whether a
+	// signature that expired by then is new.
+	forgotten uint32
+	earliest  uint32 // no entry expires before this
+	deleted   int    // since the map was made
 }
 
 // entry has no pointers, so that the garbage collector skips the maps.
 type entry struct {
-	until uint32 // Unix time
-	share shareID
+	expires uint32 // Unix time
+	share   shareID
+}
+
+type recentUse struct {
+	nonce Nonce
+	FirstUse
 }
 
 // NewMemory returns a store for capacity nonces. Its owner calls [Memory.Sweep] every second.
 func NewMemory(capacity int) *Memory {
-	return &Memory{seed: maphash.MakeSeed(), quota: quota{capacity: capacity, held: map[shareID]int{}}}
+	m := &Memory{seed: maphash.MakeSeed(), shares: shares{capacity: capacity, seed: maphash.MakeSeed()}}
+	m.skew.Store(-1)
+	return m
 }
 
 // Record implements [Store].
-func (m *Memory) Record(_ context.Context, nonce Nonce, share string, until time.Time) error {
-	e := entry{until: unix(until) + 1}
-	if share != Discovered {
-		e.share = shareID(maphash.String(m.seed, share)) | 1
-	}
-	s := &m.shards[maphash.Comparable(m.seed, nonce)%shardCount]
+func (m *Memory) Record(_ context.Context, use Use) error {
+	raise(&m.skew, seconds(use.Skew))
+	s := m.shard(use.Nonce)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-
-	// Read under the lock: past until, a sweep may have removed the record of the first use.
-	now := unix(time.Now())
-	if now >= e.until {
-		return ErrLate
-	}
-	old, seen := s.nonces[nonce]
-	if seen && now < old.until {
-		return ErrReplayed
-	}
-	if err := m.quota.take(e.share); err != nil {
+	if repeat, err := s.check(&use, m.cutoff(use.Now)); repeat || err != nil {
 		return err
 	}
-	if seen {
-		m.quota.giveBack(old.share)
+	id := m.shares.id(use.Share)
+	if err := m.shares.take(id, use.Share.Name); err != nil {
+		return err
+	}
+	s.put(use.Nonce, entry{unix(use.Expires), id}, &m.shares)
+	if first, ok := use.First(); ok {
+		s.recent = append(s.recent, recentUse{use.Nonce, first})
+	}
+	return nil
+}
+
+// Spent implements [Store].
+func (m *Memory) Spent(_ context.Context, use Use) bool {
+	raise(&m.skew, seconds(use.Skew))
+	s := m.shard(use.Nonce)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_, err := s.check(&use, m.cutoff(use.Now))
+	return errors.Is(err, ErrReplayed)
+}
+
+// Len returns how many nonces are held.
+func (m *Memory) Len() int { return m.shares.quota.Held(totalID) }
+
+// Sweep forgets the expired nonces in a tenth of the store.
+func (m *Memory) Sweep() {
+	now := time.Now()
+	for i := m.round.Add(1) % sweepRounds; i < shardCount; i += sweepRounds {
+		m.shards[i].sweep(now, m.cutoff(now), &m.shares)
+	}
+}
+
+func (m *Memory) shard(nonce Nonce) *shard {
+	return &m.shards[maphash.Comparable(m.seed, nonce)%shardCount]
+}
+
+// largestSkew returns for how many seconds after it expires a signature may still be accepted.
+func (m *Memory) largestSkew() int64 {
+	if skew := m.skew.Load(); skew >= 0 {
+		return skew
+	}
+	return m.savedSkew.Load()
+}
+
+// cutoff returns the earliest expiry of a signature that can be accepted at now.
+func (m *Memory) cutoff(now time.Time) uint32 { return clamp(now.Unix() - m.largestSkew()) }
+
+// check decides on a use without changing anything. The use is the first if both results are zero.
+func (s *shard) check(use *Use, cutoff uint32) (repeat bool, err error) {
+	expires := unix(use.Expires)
+	old, seen := s.nonces[use.Nonce]
+	switch {
+	case expires < cutoff:
+		return false, ErrLate
+	case seen && old.expires >= cutoff:
+		if use.Repeatable && slices.ContainsFunc(s.recent, func(r recentUse) bool { return r.nonce == use.Nonce && r.Allows(use) }) {
+			return true, nil
+		}
+		return false, ErrReplayed
+	case expires <= s.forgotten:
+		return false, ErrLate
+	}
+	return false, nil
+}
+
+// put stores an entry that has been counted against its share, in place of any that expires earlier.
+func (s *shard) put(nonce Nonce, e entry, shares *shares) {
+	if old, seen := s.nonces[nonce]; seen {
+		shares.release(old.share, 1)
 	}
 	if s.nonces == nil {
 		s.nonces = map[Nonce]entry{}
 	}
 	s.nonces[nonce] = e
-	s.earliest = min(s.earliest, e.until)
-	return nil
+	s.earliest = min(s.earliest, e.expires)
 }
 
-func unix(t time.Time) uint32 { return uint32(max(0, min(t.Unix(), math.MaxUint32-1))) }
-
-// Sweep forgets the expired nonces in a tenth of the store.
-func (m *Memory) Sweep() {
-	for i := m.round.Add(1) % sweepRounds; i < shardCount; i += sweepRounds {
-		m.shards[i].sweep(unix(time.Now()), &m.quota)
-	}
-}
-
-func (s *shard) sweep(now uint32, q *quota) {
+func (s *shard) sweep(now time.Time, cutoff uint32, shares *shares) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if now < s.earliest {
+	s.sweepRecent(now)
+	if cutoff <= s.earliest {
 		return
 	}
 	s.earliest = math.MaxUint32
+	freed := map[shareID]int{}
 	for nonce, e := range s.nonces {
-		if now < e.until {
-			s.earliest = min(s.earliest, e.until)
+		if e.expires >= cutoff {
+			s.earliest = min(s.earliest, e.expires)
 			continue
 		}
 		delete(s.nonces, nonce)
+		s.forgotten = max(s.forgotten, e.expires)
 		s.deleted++
-		q.giveBack(e.share)
+		freed[e.share]++
+	}
+	for id, n := range freed {
+		shares.release(id, n)
 	}
 	// A map never shrinks, and the marks that deletions leave make it grow.
 	if s.deleted > len(s.nonces)/8 {
@@ -119,46 +180,24 @@ func (s *shard) sweep(now uint32, q *quota) {
 	}
 }
 
-// Len returns how many nonces are held.
-func (m *Memory) Len() int {
-	m.quota.mu.Lock()
-	defer m.quota.mu.Unlock()
-	return m.quota.total
-}
-
-// shareID is 0 for discovered agents, and else a listed agent's hash.
-type shareID uint32
-
-// quota keeps one agent from taking the room of the others.
-type quota struct {
-	mu              sync.Mutex
-	capacity, total int
-	held            map[shareID]int
-}
-
-func (q *quota) take(share shareID) error {
-	limit := q.capacity * 8 / 10
-	if share == 0 {
-		limit = q.capacity / 10
-	}
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	switch {
-	case q.held[share] >= limit:
-		return errShareFull
-	case q.total >= q.capacity:
-		return errFull
-	}
-	q.held[share]++
-	q.total++
-	return nil
-}
-
-func (q *quota) giveBack(share shareID) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.total--
-	if q.held[share]--; q.held[share] == 0 {
-		delete(q.held, share)
+func (s *shard) sweepRecent(now time.Time) {
+	oldest := now.Add(-Grace).UnixMilli()
+	s.recent = slices.DeleteFunc(s.recent, func(r recentUse) bool { return r.At < oldest })
+	if len(s.recent) == 0 {
+		s.recent = nil
 	}
 }
+
+// raise sets v to n if that is larger.
+func raise(v *atomic.Int64, n int64) {
+	for old := v.Load(); n > old && !v.CompareAndSwap(old, n); {
+		old = v.Load()
+	}
+}
+
+// seconds rounds up.
+func seconds(d time.Duration) int64 { return int64(math.Ceil(d.Seconds())) }
+
+func unix(t time.Time) uint32 { return clamp(t.Unix()) }
+
+func clamp(seconds int64) uint32 { return uint32(max(0, min(seconds, math.MaxUint32))) }

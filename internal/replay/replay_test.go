@@ -4,14 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"net/netip"
 	"strconv"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
-	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testenv"
 )
 
@@ -21,7 +19,14 @@ func (m *Memory) sweepAll() {
 	}
 }
 
+var client, thief = netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("192.0.2.2")
+
 func nonce(i int) Nonce { return NewNonce("agent", strconv.Itoa(i)) }
+
+// use returns a named bot's use of nonce i, now, in a signature that has this long to live.
+func use(i int, name string, life time.Duration) Use {
+	return Use{Nonce: nonce(i), Share: Share{Name: name}, Expires: time.Now().Add(life), Now: time.Now()}
+}
 
 func TestNonceIsScopedToItsAgent(t *testing.T) {
 	if NewNonce("a", "n") == NewNonce("b", "n") || NewNonce("ab", "c") == NewNonce("a", "bc") {
@@ -36,75 +41,30 @@ func TestMemoryAgreesWithAModel(t *testing.T) {
 		for range 20_000 {
 			time.Sleep(time.Duration(random.IntN(200)) * time.Millisecond)
 			m.Sweep()
-			i, until := random.IntN(1000), time.Now().Add(time.Duration(random.IntN(200))*time.Second)
-			err := m.Record(t.Context(), nonce(i), fmt.Sprint("agent", i%3), until)
+			i := random.IntN(1000)
+			u := use(i, fmt.Sprint("agent", i%3), time.Duration(random.IntN(200))*time.Second)
+			spent, err := m.Spent(t.Context(), u), m.Record(t.Context(), u)
 			switch live := !time.Now().After(model[i]); {
+			case spent != errors.Is(err, ErrReplayed):
+				t.Fatalf("Spent gave %v, and Record %v", spent, err)
 			case live && !errors.Is(err, ErrReplayed):
 				t.Fatalf("a live nonce gave %v", err)
 			case time.Since(model[i]) > time.Second && err != nil:
 				t.Fatalf("a new nonce gave %v", err)
 			case err == nil:
-				model[i] = until
+				model[i] = u.Expires
 			}
 		}
 		time.Sleep(time.Hour)
-		if m.sweepAll(); m.Len() != 0 || len(m.quota.held) != 0 {
-			t.Errorf("%d nonces in %d shares outlived their time", m.Len(), len(m.quota.held))
+		if m.sweepAll(); m.Len() != 0 || len(m.Fill()) != 0 {
+			t.Errorf("%d nonces in %d shares outlived their time", m.Len(), len(m.Fill()))
 		}
-	})
-}
-
-func TestShares(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		m, next := NewMemory(1000), 0
-		fill := func(share string, wantCount int, wantErr error) {
-			t.Helper()
-			for count := 0; ; count++ {
-				next++
-				if err := m.Record(t.Context(), nonce(next), share, time.Now().Add(time.Minute)); err != nil {
-					if count != wantCount || !errors.Is(err, wantErr) {
-						t.Errorf("%q took %d and then got %v; want %d and %v", share, count, err, wantCount, wantErr)
-					}
-					return
-				}
-			}
-		}
-		fill("greedy", 800, errShareFull)
-		fill(Discovered, 100, errShareFull)
-		fill("modest", 100, errFull)
-		m.sweepAll()
-		if err := m.Record(t.Context(), nonce(1), "greedy", time.Now().Add(time.Minute)); !errors.Is(err, ErrReplayed) {
-			t.Errorf("the oldest nonce of a full store gave %v", err)
-		}
-		time.Sleep(2 * time.Minute)
-		m.sweepAll()
-		fill("greedy", 800, errShareFull)
 	})
 }
 
 func TestLateNonceIsRefused(t *testing.T) {
-	for _, store := range []Store{NewMemory(10), &Redis{}} {
-		if err := store.Record(t.Context(), nonce(1), "agent", time.Now().Add(-2*time.Second)); !errors.Is(err, ErrLate) {
-			t.Errorf("%T: got %v", store, err)
-		}
-	}
-}
-
-func TestRedisKeepsANonceUntilItsTime(t *testing.T) {
-	server := testenv.StartRedis(t)
-	store := NewRedis(testbot.Must(ParseServer(server.URL())), nil)
-	defer store.Close()
-	for _, want := range []error{nil, ErrReplayed} {
-		if err := store.Record(t.Context(), nonce(1), "agent", time.Now().Add(time.Hour)); !errors.Is(err, want) {
-			t.Errorf("got %v, want %v", err, want)
-		}
-	}
-	client := redis.NewClient(&redis.Options{Addr: fmt.Sprint("127.0.0.1:", server.Port)})
-	defer client.Close()
-	// Nodes of different versions must agree on this key.
-	const key = "web_bot_auth:nonce:1:nV5QyFUwJuW-sT0AfaXQKw"
-	if ttl := client.TTL(t.Context(), key).Val(); ttl < time.Hour || ttl > time.Hour+nodeSkew {
-		t.Errorf("the TTL is %v; the keys are %v", ttl, client.Keys(t.Context(), "*").Val())
+	if err := NewMemory(10).Record(t.Context(), use(1, "agent", -2*time.Second)); !errors.Is(err, ErrLate) {
+		t.Errorf("got %v", err)
 	}
 }
 
@@ -118,11 +78,12 @@ func BenchmarkMemoryAtCapacity(b *testing.B) {
 			second := time.Duration(i/perSecond) * time.Second
 			if i >= Capacity && i%perSecond == 0 {
 				for s := range m.shards {
-					m.shards[s].sweep(unix(start.Add(time.Hour+second-199*time.Second)), &m.quota)
+					m.shards[s].sweep(start.Add(second), unix(start.Add(time.Hour+second-199*time.Second)), &m.shares)
 				}
 				peak = max(peak, float64(testenv.LiveHeap()-before))
 			}
-			if err := m.Record(b.Context(), nonce(i), []string{"a", "b"}[i%2], start.Add(time.Hour+second)); err != nil {
+			u := Use{Nonce: nonce(i), Share: Share{Name: []string{"a", "b"}[i%2]}, Expires: start.Add(time.Hour + second), Now: start.Add(second), Client: client}
+			if err := m.Record(b.Context(), u); err != nil {
 				b.Fatal(i, err)
 			}
 		}

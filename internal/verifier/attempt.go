@@ -85,11 +85,11 @@ func (a *attempt) identity() Identity {
 }
 
 // share names whose part of the nonce store and the body budget the request uses.
-func (a *attempt) share() string {
+func (a *attempt) share() replay.Share {
 	if a.agent.Discovered {
-		return replay.Discovered
+		return replay.Share{Class: replay.Discovered}
 	}
-	return cmp.Or(a.agent.URL.ID, a.claim.Name)
+	return replay.Share{Name: cmp.Or(a.agent.URL.ID, a.claim.Name)}
 }
 
 func (a *attempt) report(verdict Verdict, done int) Report {

@@ -260,7 +260,7 @@ func (a *attempt) bodyMatches() Failure {
 }
 
 func (a *attempt) checkBody(want digest.Sums, limit int64) error {
-	return a.request.History.body.Check(a.request.HTTP, want, limit, a.verifier.Bodies, a.share())
+	return a.request.History.body.Check(a.request.HTTP, want, limit, a.verifier.Bodies, digest.Holder{Agent: a.share().Name, Class: a.share().Class})
 }
 
 func bodyFailure(err error) Failure {
@@ -294,8 +294,10 @@ func (a *attempt) nonceNew() Failure {
 	if slices.Contains(history.nonces, nonce) {
 		return passed // a request is not a replay of itself
 	}
-	until := time.Unix(a.signature.Expires+1, 0).Add(a.verifier.ClockSkew)
-	err := a.verifier.Nonces.Record(a.request.HTTP.Context(), nonce, a.share(), until)
+	err := a.verifier.Nonces.Record(a.request.HTTP.Context(), replay.Use{
+		Nonce: nonce, Share: a.share(), Created: time.Unix(a.signature.Created, 0), Expires: time.Unix(a.signature.Expires, 0),
+		Skew: a.verifier.ClockSkew, Now: a.request.Now,
+	})
 	switch {
 	case err == nil:
 		history.nonces = append(history.nonces, nonce)

@@ -1,0 +1,63 @@
+package redisstore
+
+import (
+	"context"
+	"crypto/x509"
+	"fmt"
+	"net"
+	"net/url"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/maintnotifications"
+)
+
+func parseURL(address string) (*redis.Options, error) {
+	const form = "expected redis://[user:password@]host[:port][/database], rediss://… or unix://…"
+	if u, err := url.Parse(address); err != nil || u.Fragment != "" {
+		return nil, fmt.Errorf("not a URL (escape any special characters in the password); %s", form)
+	}
+	options, err := redis.ParseURL(address)
+	if err != nil {
+		return nil, fmt.Errorf("unknown scheme, database or option; %s", form)
+	}
+	return options, nil
+}
+
+func newClient(options *redis.Options, roots *x509.CertPool) *redis.Client {
+	if options.TLSConfig != nil {
+		options.TLSConfig.RootCAs = roots
+	}
+	options.ContextTimeoutEnabled = true
+	options.DialTimeout = exchangeTimeout
+	options.MaxRetries = -1 // the pipeline retries, as it knows when that is safe
+	options.MinIdleConns = 0
+	options.Protocol = 2 // with version 3, each round trip also polls for push messages
+	options.DisableIdentity = true
+	options.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
+
+	// When a dial fails, go-redis writes to standard error, and soon stops dialling for a second at
+	// a time. Its logger belongs to the whole program, so the failure is put off until the first write.
+	dial := redis.NewDialer(options)
+	options.Dialer = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := dial(ctx, network, address)
+		if err != nil {
+			return newFailedConn(err), nil
+		}
+		return conn, nil
+	}
+	return redis.NewClient(options)
+}
+
+// failedConn is a connection that could not be made. Reading and writing report why.
+type failedConn struct {
+	net.Conn
+	err error
+}
+
+func newFailedConn(err error) failedConn {
+	conn, _ := net.Pipe()
+	return failedConn{conn, err}
+}
+
+func (c failedConn) Read([]byte) (int, error)  { return 0, c.err }
+func (c failedConn) Write([]byte) (int, error) { return 0, c.err }
