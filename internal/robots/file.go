@@ -8,16 +8,15 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/caddy-web-bot-auth/webbotauth/internal/useragent"
 )
 
 const (
 	// MaxBytes is how much of a file is enforced. Crawlers read no more (RFC 9309, section 2.5).
 	MaxBytes = 500 << 10
-	// Anyone is the key of the groups for bots that no other group names.
-	Anyone = "*"
 
 	byteOrderMark = "\xEF\xBB\xBF"
-	tokenBytes    = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.! "
 	maxReported   = 5 // how many skipped lines are described
 )
 
@@ -25,6 +24,7 @@ const (
 type File struct {
 	text     string
 	policies map[string]*Policy // by Key
+	senders  *useragent.Index[*Policy]
 	reported []string
 	skipped  int
 }
@@ -54,6 +54,7 @@ func Parse(body []byte) (*File, error) {
 	for _, g := range groups {
 		g.index()
 	}
+	f.senders = indexSenders(f.policies)
 	if len(f.text) > MaxBytes {
 		f.reported = append(f.reported, fmt.Sprintf("all after the first %d KiB, as crawlers read no more", MaxBytes>>10))
 	}
@@ -141,16 +142,3 @@ func (f *File) Skipped() string {
 	}
 	return text
 }
-
-// Key returns the name by which a product token, or the value of a User-agent line, is compared:
-// in lower case, and without a version or comment. It is empty if the text names nothing.
-func Key(token string) string {
-	if token == Anyone || strings.HasPrefix(token, "* ") || strings.HasPrefix(token, "*\t") {
-		return Anyone
-	}
-	name := strings.TrimSuffix(token, strings.TrimLeft(token, tokenBytes))
-	return strings.ToLower(strings.TrimSpace(name))
-}
-
-// Policy returns the rules of the groups that name a [Key], or nil if none does.
-func (f *File) Policy(key string) *Policy { return f.policies[key] }

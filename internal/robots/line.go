@@ -88,7 +88,7 @@ func readField(text string) (field, string) {
 			return s.field, strings.Trim(value, whitespace)
 		}
 	}
-	if !found || strings.TrimRight(name, tokenBytes) != "" {
+	if !found || Key(name) == "" {
 		return unreadable, ""
 	}
 	return other, ""

@@ -8,7 +8,8 @@ import (
 )
 
 const (
-	unreserved = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._~"
+	alphanumeric = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+	unreserved   = alphanumeric + "-._~"
 	// delimiters differ from their escapes in a URL, but not in a file's name. "*" and "$" are left
 	// out, so that they are always escaped and a pattern can name them (RFC 9309, section 2.2.3).
 	delimiters = ":@!&'()+,;=[]"
@@ -100,4 +101,10 @@ func resolve(urlPath string) string {
 		return decoded
 	}
 	return clean + "/"
+}
+
+// IsRobotsTxt reports whether a request's target is /robots.txt, spelled just so, with any query.
+func IsRobotsTxt(target string) bool {
+	rest, found := strings.CutPrefix(originForm(target), "/robots.txt")
+	return found && (rest == "" || rest[0] == '?')
 }

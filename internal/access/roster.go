@@ -1,0 +1,161 @@
+package access
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/caddy-web-bot-auth/webbotauth/internal/useragent"
+	"github.com/caddy-web-bot-auth/webbotauth/verifier"
+)
+
+// The options that select bots.
+const (
+	requireOption = "require"
+	blockOption   = "block"
+	exemptOption  = "exempt"
+	limitOption   = "limit"
+)
+
+// roster is the bots that one handler knows.
+type roster struct {
+	all                  []verifier.Bot
+	byName               map[string]*verifier.Bot
+	nameOfAgent          map[string]string
+	registries, discover bool
+}
+
+func newRoster(c *Config) *roster {
+	r := &roster{
+		all: c.Bots, byName: make(map[string]*verifier.Bot, len(c.Bots)), nameOfAgent: map[string]string{},
+		registries: c.Registries, discover: c.Discover,
+	}
+	for i := range c.Bots {
+		bot := &c.Bots[i]
+		if bot.URL != "" {
+			r.nameOfAgent[bot.URL] = bot.Name
+		}
+		if first := r.byName[bot.Name]; first != nil {
+			bot = &verifier.Bot{
+				Name: bot.Name, Operator: cmp.Or(first.Operator, bot.Operator), Purpose: cmp.Or(first.Purpose, bot.Purpose),
+				UserAgents:   slices.Concat(first.UserAgents, bot.UserAgents),
+				RobotsTokens: slices.Concat(first.RobotsTokens, bot.RobotsTokens),
+			}
+		}
+		r.byName[bot.Name] = bot
+	}
+	return r
+}
+
+// selector reads the entries of an option, and refuses any that can select nothing.
+func (r *roster) selector(option string, entries []string) (Selector, *ConfigError) {
+	var s Selector
+	for _, text := range entries {
+		e, err := r.entry(option, text)
+		if err != nil {
+			return Selector{}, &ConfigError{Option: option, Entry: text, Err: err}
+		}
+		e.rule = option + " " + text
+		s.entries = append(s.entries, e)
+	}
+	return s, nil
+}
+
+func (r *roster) entry(option, text string) (entry, error) {
+	if text == "impostors" && (option != requireOption || r.byName[text] == nil) {
+		return entry{kind: impostors}, r.checkImpostors(option)
+	}
+	e, err := parseEntry(text)
+	switch {
+	case err != nil:
+		return entry{}, err
+	case e.kind == anyBot:
+		return e, nil
+	case e.kind != byURL:
+		return e, r.checkLabel(option, text, &e)
+	}
+	name, listed := r.nameOfAgent[e.value]
+	switch {
+	case listed && option != requireOption:
+		// The bot must not escape the rule by using another of its proofs, or none.
+		return entry{kind: byName, value: name}, nil
+	case listed:
+	case option == requireOption && !r.discover && !r.registries:
+		return entry{}, fmt.Errorf("this handler cannot verify %s; add an agent line for it", e.value)
+	case e.hasQuery && r.discover && (option == requireOption || option == exemptOption):
+		return entry{}, fmt.Errorf("with discover, %s would be admitted with any other query too; add an agent line for it", text)
+	}
+	return e, nil
+}
+
+func (r *roster) checkImpostors(option string) error {
+	if option != blockOption && option != limitOption {
+		return errors.New("only block and limit take impostors")
+	}
+	for i := range r.all {
+		if bot := &r.all[i]; bot.ProvableByAddress() && !bot.OtherSenders {
+			return nil
+		}
+	}
+	return errors.New("this handler cannot tell impostors; add crawlers, or an agent with user_agent and addresses or reverse_dns")
+}
+
+// checkLabel checks that a name, purpose or operator belongs to a bot that the option can apply to.
+func (r *roster) checkLabel(option, text string, e *entry) error {
+	known := false
+	for i := range r.all {
+		bot := &r.all[i]
+		if id := r.claimed(bot.Name, ""); e.selects(&id) {
+			if option != requireOption || hasProof(bot) {
+				return nil
+			}
+			known = true
+		}
+	}
+	switch {
+	case known:
+		return fmt.Errorf("no request can be verified as %s, which has no key, certificate or addresses", text)
+	case e.kind == byPurpose:
+		return r.unknownLabel("purpose", e.value, func(b *verifier.Bot) string { return b.Purpose })
+	case e.kind == byOperator:
+		return r.unknownLabel("operator", e.value, func(b *verifier.Bot) string { return b.Operator })
+	}
+	return fmt.Errorf("this handler has no agent, key or client_cert named %q; %s", text, r.hintForName(text))
+}
+
+func hasProof(b *verifier.Bot) bool {
+	return b.URL != "" || len(b.KeyFiles) > 0 || len(b.ClientCerts) > 0 || b.ProvableByAddress()
+}
+
+func (r *roster) unknownLabel(label, value string, of func(*verifier.Bot) string) error {
+	var values []string
+	for i := range r.all {
+		if v := of(&r.all[i]); v != "" {
+			values = append(values, v)
+		}
+	}
+	hint := "for the built-in bots, add crawlers"
+	if len(values) > 0 {
+		slices.Sort(values)
+		hint = "its bots have " + strings.Join(slices.Compact(values), ", ") + " (crawlers adds all the built-in bots)"
+	}
+	return fmt.Errorf("this handler has no bot with the %s %q; %s", label, value, hint)
+}
+
+func (r *roster) hintForName(text string) string {
+	isText := func(word string) bool { return useragent.Key(word) == strings.ToLower(text) }
+	var hint string
+	for i := range r.all {
+		switch bot := &r.all[i]; {
+		case isText(bot.Name) || slices.ContainsFunc(bot.UserAgents, isText):
+			return "did you mean " + bot.Name + "?"
+		case isText(bot.Purpose):
+			hint = "did you mean purpose=" + bot.Purpose + "?"
+		case isText(bot.Operator):
+			hint = "did you mean operator=" + bot.Operator + "?"
+		}
+	}
+	return cmp.Or(hint, "for a built-in agent, add catalog or crawlers")
+}

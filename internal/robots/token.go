@@ -1,0 +1,68 @@
+package robots
+
+import "github.com/caddy-web-bot-auth/webbotauth/internal/useragent"
+
+// Anyone is the token of the groups for bots that no other group names.
+const Anyone = "*"
+
+var inToken = newByteSet(alphanumeric + "-_.! ")
+
+// longerNames are search engines' tokens that end in the name of another bot. Lists of AI crawlers
+// have one called Spider.
+var longerNames = []string{"sogou web spider", "sogou pic spider", "sogou news spider"}
+
+// Key returns the name by which a product token, or the value of a User-agent line, is compared:
+// in lower case, and without a version or comment. It is empty if the text names nothing.
+func Key(token string) string { return string(appendKey(nil, token)) }
+
+func appendKey(key []byte, token string) []byte {
+	if token == Anyone || len(token) > 1 && token[0] == '*' && (token[1] == ' ' || token[1] == '\t') {
+		return append(key, Anyone...)
+	}
+	end := 0
+	for i := 0; i < len(token) && inToken[token[i]]; i++ {
+		if token[i] != ' ' {
+			end = i + 1
+		}
+	}
+	for _, b := range []byte(token[:end]) {
+		if 'A' <= b && b <= 'Z' {
+			b += 'a' - 'A'
+		}
+		key = append(key, b)
+	}
+	return key
+}
+
+// Policy returns the rules of the groups that name a token, or nil if none does.
+func (f *File) Policy(token string) *Policy {
+	var buffer [64]byte
+	return f.policies[string(appendKey(buffer[:0], token))]
+}
+
+// PolicyOfSender returns the rules for the first product token in a User-Agent header that a group
+// names, or nil if there is none. The tokens that people's browsers and apps send never count.
+func (f *File) PolicyOfSender(userAgent string) *Policy {
+	for p := range f.senders.All(userAgent) {
+		if p != nil {
+			return p
+		}
+	}
+	return nil
+}
+
+func indexSenders(policies map[string]*Policy) *useragent.Index[*Policy] {
+	senders := map[string]*Policy{}
+	for key, p := range policies {
+		if key != Anyone && !useragent.IsBrowserToken(key) {
+			senders[key] = p
+		}
+	}
+	if len(senders) == 0 {
+		return nil
+	}
+	for _, key := range longerNames {
+		senders[key] = policies[key]
+	}
+	return useragent.NewIndex(senders)
+}
