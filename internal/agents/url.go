@@ -2,6 +2,7 @@
 package agents
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -30,15 +31,21 @@ type URL struct {
 	// Host has no port.
 	Host string
 
-	query string
+	withQuery string // empty if the URL has no query
 }
 
 // String returns the URL to fetch.
-func (u URL) String() string { return u.ID + u.query }
+func (u URL) String() string { return cmp.Or(u.withQuery, u.ID) }
+
+// Origin returns the scheme, the host and any port.
+func (u URL) Origin() string {
+	_, path, _ := strings.Cut(strings.TrimPrefix(u.ID, "https://"), "/")
+	return strings.TrimSuffix(u.ID[:len(u.ID)-len(path)], "/")
+}
 
 // Domain returns the host if the URL is the well-known one, which only the domain's operator controls.
 func (u URL) Domain() string {
-	if _, wellKnown := u.origin(); wellKnown {
+	if u.isWellKnown() {
 		return u.Host
 	}
 	return ""
@@ -46,16 +53,13 @@ func (u URL) Domain() string {
 
 // Short returns the bare origin if that stands for the URL, and else the URL.
 func (u URL) Short() string {
-	if origin, wellKnown := u.origin(); wellKnown && u.query == "" {
-		return origin
+	if u.isWellKnown() && u.withQuery == "" {
+		return u.Origin()
 	}
 	return u.String()
 }
 
-func (u URL) origin() (origin string, wellKnown bool) {
-	origin, wellKnown = strings.CutSuffix(u.ID, WellKnownPath)
-	return origin, wellKnown && strings.Count(origin, "/") == 2
-}
+func (u URL) isWellKnown() bool { return u.ID[len(u.Origin()):] == WellKnownPath }
 
 // IsURL tells a URL from a name or a file, in options that take either.
 func IsURL(text string) bool { return strings.Contains(text, "://") }
@@ -67,6 +71,9 @@ func Parse(text string) (URL, error) {
 		return URL{}, errTooLong
 	}
 	u, err := url.Parse(text)
+	if err != nil && strings.Contains(text, "@") {
+		return URL{}, errors.New("not a URL") // the cause may quote a password
+	}
 	if err != nil {
 		return URL{}, fmt.Errorf("not a URL: %w", errors.Unwrap(err))
 	}
@@ -89,9 +96,9 @@ func Parse(text string) (URL, error) {
 	}
 	parsed := URL{ID: "https://" + authority + path, Host: host}
 	if u.RawQuery != "" {
-		parsed.query = "?" + normalEscapes(u.RawQuery)
+		parsed.withQuery = parsed.ID + "?" + normalEscapes(u.RawQuery)
 	}
-	if len(parsed.ID)+len(parsed.query) > maxURLBytes { // escaping makes it longer
+	if len(parsed.String()) > maxURLBytes { // escaping makes it longer
 		return URL{}, errTooLong
 	}
 	return parsed, nil
@@ -164,22 +171,9 @@ func normalEscapes(text string) string {
 	return string(normal)
 }
 
-// removeDotSegments follows RFC 3986, section 5.2.4. path.Clean would also merge and drop slashes.
-func removeDotSegments(path string) string {
-	if !strings.Contains(path, "/.") {
-		return path
-	}
-	var kept []string
-	segments := strings.Split(path, "/")[1:]
-	for i, segment := range segments {
-		if segment == ".." && len(kept) > 0 {
-			kept = kept[:len(kept)-1]
-		}
-		if segment != "." && segment != ".." {
-			kept = append(kept, segment)
-		} else if i == len(segments)-1 {
-			kept = append(kept, "")
-		}
-	}
-	return "/" + strings.Join(kept, "/")
+// removeDotSegments follows RFC 3986, section 5.2.4, for a path that is already escaped. path.Clean
+// would also merge and drop slashes.
+func removeDotSegments(escaped string) string {
+	path, _ := url.PathUnescape(escaped) // normalEscapes leaves no bad escape
+	return new(url.URL).ResolveReference(&url.URL{Path: path, RawPath: escaped}).EscapedPath()
 }

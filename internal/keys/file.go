@@ -20,16 +20,19 @@ type Pair struct {
 	Private crypto.Signer
 }
 
-// ReadPublic reads a file of public keys. A private key gives [ErrPrivate].
-func ReadPublic(path string) (*Set, error) {
-	pairs, err := Read(path)
+// ReadPublic is [ParsePublic] for a file.
+func ReadPublic(path string) (*Set, error) { return textfile.Parse(path, MaxSetBytes, ParsePublic) }
+
+// ParsePublic reads public keys in any form that [Read] takes. A private key gives [ErrPrivate].
+func ParsePublic(text []byte) (*Set, error) {
+	pairs, err := parseFile(text)
 	if err != nil {
 		return nil, err
 	}
 	set := &Set{}
 	for _, pair := range pairs {
 		if pair.Private != nil {
-			return nil, fmt.Errorf("%s: %w", path, ErrPrivate)
+			return nil, ErrPrivate
 		}
 		set.Keys = append(set.Keys, pair.Key)
 	}
@@ -56,17 +59,7 @@ func ReadPrivate(path string) (Pair, error) {
 
 // Read reads a file of keys, public or private: PEM blocks, a JWK or a JWK Set. Someone chose each
 // key in a file, so unlike in a fetched set, one that is unusable is an error.
-func Read(path string) ([]Pair, error) {
-	text, err := textfile.Read(path, MaxSetBytes)
-	if err != nil {
-		return nil, err
-	}
-	pairs, err := parseFile(text)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return pairs, nil
-}
+func Read(path string) ([]Pair, error) { return textfile.Parse(path, MaxSetBytes, parseFile) }
 
 func parseFile(text []byte) (pairs []Pair, err error) {
 	if bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) {

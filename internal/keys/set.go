@@ -77,16 +77,21 @@ func jwkEntries(text []byte) (entries []json.RawMessage, single bool, err error)
 	return document.Keys, false, nil
 }
 
-// Find returns the key whose thumbprint is keyID, else the one whose kid is, else nil.
-func (s *Set) Find(keyID string) *Key {
+// Find returns the key whose thumbprint is keyID, else the first whose kid is, else nil. It passes
+// over the keys in except, which it knows by their thumbprints.
+func (s *Set) Find(keyID string, except ...*Key) *Key {
 	var byID *Key
 	for _, key := range s.Keys {
+		if key.Thumbprint != keyID && (byID != nil || key.ID != keyID) {
+			continue
+		}
+		if slices.ContainsFunc(except, func(k *Key) bool { return k.Thumbprint == key.Thumbprint }) {
+			continue
+		}
 		if key.Thumbprint == keyID {
 			return key
 		}
-		if byID == nil && key.ID == keyID {
-			byID = key
-		}
+		byID = key
 	}
 	return byID
 }

@@ -4,12 +4,14 @@ package pemcerts
 import (
 	"crypto/sha256"
 	"crypto/x509"
+	"errors"
 	"fmt"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/textfile"
 )
 
-const maxBytes = 4 << 20
+// MaxBytes is the size of the largest file.
+const MaxBytes = 4 << 20
 
 // Roots are trusted certificates. The zero value stands for the system's.
 type Roots struct {
@@ -30,14 +32,20 @@ func WithSystem(path string) (Roots, error) {
 	return read(pool, path)
 }
 
+// Parse returns the certificates in PEM text, and no others.
+func Parse(text []byte) (*x509.CertPool, error) {
+	roots, err := add(x509.NewCertPool(), text)
+	return roots.Pool, err
+}
+
 func read(pool *x509.CertPool, path string) (Roots, error) {
-	text, err := textfile.Read(path, maxBytes)
-	if err != nil {
-		return Roots{}, err
-	}
+	return textfile.Parse(path, MaxBytes, func(text []byte) (Roots, error) { return add(pool, text) })
+}
+
+func add(pool *x509.CertPool, text []byte) (Roots, error) {
 	blocks, err := textfile.PEM(text)
 	if err != nil {
-		return Roots{}, fmt.Errorf("%s: %w", path, err)
+		return Roots{}, err
 	}
 	found := false
 	for i, block := range blocks {
@@ -46,13 +54,13 @@ func read(pool *x509.CertPool, path string) (Roots, error) {
 		}
 		certificate, err := x509.ParseCertificate(block.Bytes)
 		if err != nil {
-			return Roots{}, fmt.Errorf("%s: PEM block %d: %w", path, i+1, err)
+			return Roots{}, fmt.Errorf("PEM block %d: %w", i+1, err)
 		}
 		pool.AddCert(certificate)
 		found = true
 	}
 	if !found {
-		return Roots{}, fmt.Errorf("%s: found no PEM certificate", path)
+		return Roots{}, errors.New("found no PEM certificate")
 	}
 	return Roots{pool, fmt.Sprintf("%x", sha256.Sum256(text))}, nil
 }
