@@ -54,6 +54,18 @@ func Read(log io.Reader, visit func(*Entry)) (Skipped, error) {
 	}
 }
 
+// IsLog reports whether a file starts as a log does, in any format. It reads only the start.
+func IsLog(file io.Reader) bool {
+	plain, err := decompress(bufio.NewReader(file))
+	if err != nil {
+		return false
+	}
+	defer plain.Close()
+	found := false
+	skipped, _ := Read(io.LimitReader(plain, maxLineBytes), func(*Entry) { found = true }) // the wrong format is a log too
+	return found || skipped[ErrOtherEntry]+skipped[ErrConsole]+skipped[ErrCommonLog]+skipped[ErrPrefixed] > 0
+}
+
 var errCutArchive = errors.New("the compressed file is cut short; Caddy may still be writing it")
 
 // decompress goes by the first bytes, so that it works on standard input too.

@@ -19,7 +19,7 @@ import (
 
 // Commands returns the subcommands.
 func Commands() []*cobra.Command {
-	return []*cobra.Command{keygenCommand(), jwksCommand(), signCommand(), checkCommand(), explainCommand()}
+	return []*cobra.Command{keygenCommand(), jwksCommand(), signCommand(), checkCommand(), explainCommand(), reportCommand()}
 }
 
 // Printable escapes whatever in text a terminal would act on.

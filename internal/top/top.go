@@ -3,6 +3,7 @@ package top
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -47,6 +48,7 @@ func (l *List) Resize(capacity int) {
 	}
 	slices.Sort(bounds)
 	l.dropUpTo(bounds[len(bounds)-capacity-1])
+	l.counters = maps.Collect(maps.All(l.counters)) // a map never gives back its memory
 }
 
 // Add counts one occurrence, in amortised constant time. It keeps no reference to value.
@@ -97,6 +99,9 @@ func (l *List) Merge(other *List) {
 	l.rounds += other.rounds
 	l.Resize(l.capacity)
 }
+
+// Len returns how many strings the list holds.
+func (l *List) Len() int { return len(l.counters) }
 
 // Exact reports whether the list holds every string that it was given, with its exact count.
 func (l *List) Exact() bool { return l.rounds == 0 }
