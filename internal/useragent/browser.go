@@ -5,7 +5,8 @@ import (
 	"strings"
 )
 
-// browserTokens are the keys of what people's browsers, apps and editors send.
+// browserTokens are the keys of what people's browsers, apps and editors send. The last line has words
+// that robots.txt files name as bots, but that are also in the names of devices or company browsers.
 var browserTokens = strings.Fields(`
 	mozilla mozilla/4.0 mozilla/5.0 compatible applewebkit webkit khtml gecko like presto trident version mobile tablet build
 	chrome chromium crios safari firefox fxios focus edge edg edga edgios msie iemobile opera opr opx opt
@@ -16,6 +17,8 @@ var browserTokens = strings.Fields(`
 	google gsa apple microsoft samsung huawei yandex baidu sogou naver yahoo bing
 	facebook instagram twitter pinterest snapchat linkedin linkedinapp tiktok line micromessenger
 	slack discord teams electron code cursor trae windsurf devin
+	browser phone desktop yasearchbrowser yandexsearch baiduboxapp fbav hbbtv smarttv
+	fast fetch lcc spider
 `)
 
 // IsBrowserToken reports whether people's browsers, apps or editors send the token, so that it says

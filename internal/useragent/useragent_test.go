@@ -95,7 +95,7 @@ func TestCheckToken(t *testing.T) {
 }
 
 func TestIsBrowserToken(t *testing.T) {
-	for _, token := range []string{"Mozilla", "chrome/", "Code", "Cursor", "Mozilla/5.0", "Windows NT", "Mobile Safari", "Moz*"} {
+	for _, token := range []string{"Mozilla", "chrome/", "Code", "Cursor", "Spider", "Mozilla/5.0", "Windows NT", "Mobile Safari", "Moz*"} {
 		if !IsBrowserToken(token) {
 			t.Errorf("%s is not a browser's token", token)
 		}
