@@ -11,8 +11,9 @@ import (
 	"time"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/agents"
-	"github.com/caddy-web-bot-auth/webbotauth/internal/directory"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/fetch"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/keyset"
 )
 
 // Level is how a requirement fared.
@@ -53,7 +54,7 @@ type Answer struct {
 }
 
 // Directory fetches and examines the key set at address: a URL, an origin or a bare host.
-func Directory(fetcher *directory.Fetcher, address string, now time.Time) *Report {
+func Directory(fetcher *fetch.Fetcher, address string, now time.Time) *Report {
 	if !agents.IsURL(address) {
 		address = "https://" + address
 	}
@@ -61,7 +62,7 @@ func Directory(fetcher *directory.Fetcher, address string, now time.Time) *Repor
 	var err error
 	if c.url, err = agents.Parse(address); err != nil {
 		c.add(Failure, "https", "Give the https:// origin or URL that the bot sends as Signature-Agent.", "%v", err)
-	} else if c.response, c.body, err = fetcher.Probe(c.url); err != nil { //nolint:bodyclose // Probe closes it
+	} else if c.response, c.body, err = keyset.Probe(fetcher, c.url); err != nil { //nolint:bodyclose // Probe closes it
 		c.add(Failure, "https", "Serve it over HTTPS with a certificate from a public CA. For a private CA, pass --ca-file.", "%v", err)
 	} else {
 		c.pass("https", "the host answers over HTTPS with a valid certificate")
@@ -182,7 +183,7 @@ func (c *checker) mediaType() {
 
 func (c *checker) caching() {
 	const fix = "Send Cache-Control: max-age=3600"
-	switch lifetime, stated := directory.Lifetime(c.response.Header, c.now); {
+	switch lifetime, stated := fetch.Lifetime(c.response.Header, c.now); {
 	case !stated:
 		c.add(Warning, "caching", fix, "no lifetime is stated, so each verifier picks its own")
 	case lifetime < time.Minute:

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/agents"
-	"github.com/caddy-web-bot-auth/webbotauth/internal/directory"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/fetch"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testenv"
@@ -38,7 +38,7 @@ func TestFindings(t *testing.T) {
 	ca := testbot.NewCA()
 	bot := testbot.NewBot(ca)
 	defer bot.Close()
-	fetcher := directory.NewFetcher(directory.Options{Roots: ca.Pool()})
+	fetcher := fetch.NewFetcher(fetch.Options{Roots: ca.Pool()})
 	key, ecdsa := signer.DirectoryKey{Key: bot.Key.Private}, signer.DirectoryKey{Key: testbot.NewKeyFor(httpsig.ECDSAP384).Private}
 
 	type response = httptest.ResponseRecorder

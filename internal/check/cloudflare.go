@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/agents"
-	"github.com/caddy-web-bot-auth/webbotauth/internal/directory"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/fetch"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/keys"
 	"github.com/caddy-web-bot-auth/webbotauth/signer"
@@ -133,7 +133,7 @@ var sharedMaxAge = regexp.MustCompile(`(?i)\bs-maxage="?(\d{1,9})`)
 // freshFor returns how much longer any cache, private or shared, may serve the response.
 func (c *cloudflare) freshFor() time.Duration {
 	header := c.response.Header
-	lifetime, _ := directory.Lifetime(header, c.now)
+	lifetime, _ := fetch.Lifetime(header, c.now)
 	if match := sharedMaxAge.FindStringSubmatch(strings.Join(header.Values("Cache-Control"), ",")); match != nil {
 		lifetime = max(lifetime, seconds(match[1]))
 	}

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/check"
-	"github.com/caddy-web-bot-auth/webbotauth/internal/directory"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/fetch"
 )
 
 func checkCommand() *cobra.Command {
@@ -24,10 +24,11 @@ change the exit status.`,
 	caFile := cmd.Flags().String("ca-file", "", caFileUsage)
 	asJSON := cmd.Flags().Bool("json", false, "print JSON")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		fetcher, err := newFetcher(*caFile, directory.Options{})
+		fetcher, err := newFetcher(*caFile, fetch.Options{})
 		if err != nil {
 			return err
 		}
+		defer fetcher.Close()
 		report := check.Directory(fetcher, args[0], time.Now())
 		if *asJSON {
 			err = PrintJSON(cmd.OutOrStdout(), report)

@@ -2,6 +2,7 @@
 package cli
 
 import (
+	"crypto/x509"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -13,7 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/caddy-web-bot-auth/webbotauth/internal/directory"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/fetch"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/pemcerts"
 )
 
@@ -77,13 +78,22 @@ func open(cmd *cobra.Command, path string) (io.ReadCloser, error) {
 
 const caFileUsage = "`PEM` file of roots to trust for the fetch, besides the system's"
 
-func newFetcher(caFile string, options directory.Options) (*directory.Fetcher, error) {
-	if caFile != "" {
-		roots, err := pemcerts.WithSystem(caFile)
-		if err != nil {
-			return nil, err
-		}
-		options.Roots = roots.Pool
+func newFetcher(caFile string, options fetch.Options) (_ *fetch.Fetcher, err error) {
+	if options.Roots, err = rootsWith(caFile); err != nil {
+		return nil, err
 	}
-	return directory.NewFetcher(options), nil
+	return fetch.NewFetcher(options), nil
+}
+
+// rootsWith returns the system's roots and those in caFile. Without a file it returns nil, which
+// stands for the system's.
+func rootsWith(caFile string) (*x509.CertPool, error) {
+	if caFile == "" {
+		return nil, nil
+	}
+	roots, err := pemcerts.WithSystem(caFile)
+	if err != nil {
+		return nil, err
+	}
+	return roots.Pool, nil
 }

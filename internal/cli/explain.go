@@ -123,10 +123,12 @@ func (o *explainOptions) trustDirectories() error {
 		}
 		options.AllowNetworks = append(options.AllowNetworks, network)
 	}
-	fetcher, err := newFetcher(o.caFile, options)
+	roots, err := rootsWith(o.caFile)
 	if err != nil {
 		return err
 	}
+	options.Roots = roots
+	fetcher := directory.NewFetcher(options)
 	pool := directory.NewDiscovered()
 	o.trustAnyAgent(func(ctx context.Context, url agents.URL, q directory.Query) (*keys.Key, error) {
 		key, err := pool.FindKey(ctx, fetcher, url, q)
