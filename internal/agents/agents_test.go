@@ -39,6 +39,24 @@ func TestParse(t *testing.T) {
 	}
 }
 
+func TestErrorsDoNotRepeatAPassword(t *testing.T) {
+	for _, text := range []string{"https://user:secret@bot.example", "https://user:secret/x@bot.example", "https://user:secret?@bot.example"} {
+		if _, err := Parse(text); err == nil || strings.Contains(err.Error(), "secret") {
+			t.Errorf("%s: got %v", text, err)
+		}
+	}
+}
+
+func TestOrigin(t *testing.T) {
+	for text, want := range map[string]string{
+		"https://bot.example": "https://bot.example", "https://bot.example:8443//a/?b=/": "https://bot.example:8443", "https://[::1]/k": "https://[::1]",
+	} {
+		if u, _ := Parse(text); u.Origin() != want {
+			t.Errorf("%s: got %q, want %q", text, u.Origin(), want)
+		}
+	}
+}
+
 func TestDomain(t *testing.T) {
 	for text, want := range map[string]string{
 		"https://bot.example": "bot.example", "https://bot.example/keys": "", "https://bot.example/~user" + WellKnownPath: "",

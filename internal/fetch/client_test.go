@@ -1,9 +1,16 @@
 package fetch
 
 import (
+	"crypto/tls"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
 	"net/netip"
 	"strings"
 	"testing"
+
+	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
 )
 
 func TestAddressCheck(t *testing.T) {
@@ -28,6 +35,57 @@ func TestAddressCheck(t *testing.T) {
 	} {
 		if passes(addressCheck(nil), host) != public || !passes(allowing, host) {
 			t.Errorf("%s is misjudged", host)
+		}
+	}
+}
+
+func TestRedirects(t *testing.T) {
+	// The path is the list of redirects: /a|b redirects to a with the path /b. The end tells the password.
+	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if next, rest, _ := strings.Cut(r.URL.Path[1:], "|"); next != "" {
+			w.Header().Set("Location", strings.TrimPrefix(next, "relative")+"/"+rest)
+			w.WriteHeader(http.StatusFound)
+			return
+		}
+		_, password, _ := r.BasicAuth()
+		_, _ = io.WriteString(w, "end"+password)
+	})
+	ca := testbot.NewCA()
+	secure, plain := httptest.NewUnstartedServer(handler), httptest.NewServer(handler)
+	defer plain.Close()
+	secure.TLS = &tls.Config{Certificates: []tls.Certificate{ca.Server("127.0.0.1", "localhost")}}
+	secure.StartTLS()
+	defer secure.Close()
+	byName := func(url string) string { return strings.Replace(url, "127.0.0.1", "localhost", 1) }
+	withPassword := strings.Replace(secure.URL, "//", "//user:pass@", 1)
+	loopback := []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")}
+
+	for _, test := range []struct {
+		name, source, redirects string
+		allowed                 []netip.Prefix
+		want                    string
+	}{
+		{"three", secure.URL, "relative|relative|" + secure.URL, nil, "end"},
+		{"four", secure.URL, "relative|relative|relative|relative", nil, `redirects to "` + secure.URL + `/"; fix it`},
+		{"to another private host", byName(secure.URL), secure.URL, nil, "allow_networks would permit it"},
+		{"to an allowed network", byName(secure.URL), secure.URL, loopback, "end"},
+		{"down to HTTP", secure.URL, plain.URL, loopback, "; fix it"},
+		{"up to HTTPS", plain.URL, secure.URL, nil, "end"},
+		{"HTTP on its own host", plain.URL, "relative", nil, "end"},
+		{"HTTP to another host", byName(plain.URL), plain.URL, loopback, "; fix it"},
+		{"a password stays on its host", withPassword, "relative", nil, "endpass"},
+		{"a password goes no further", byName(withPassword), secure.URL, loopback, "end"},
+	} {
+		kind := textKind()
+		kind.AllowHTTP, kind.Redirects, kind.RedirectFix = true, 3, "fix it"
+		f := NewFetcher(Options{Roots: ca.Pool(), AllowNetworks: test.allowed})
+		status := testbot.Must(Open(f, kind, test.source+"/"+test.redirects, 0)).Get(t.Context())
+		got := fmt.Sprint(status.Err)
+		if status.Usable {
+			got = *status.Value
+		}
+		if !strings.HasSuffix(got, test.want) {
+			t.Errorf("%s: got %s, want %s", test.name, got, test.want)
 		}
 	}
 }

@@ -170,32 +170,41 @@ func (e *entry[T]) refresh(ctx context.Context, f *Fetcher) error {
 // start begins an update, which belongs to no request and no config: neither a disconnect nor a
 // reload ends it. The caller holds e.mu, and no update is running.
 func (e *entry[T]) start(f *Fetcher, demand Demand) *update {
-	s := e.state.Load()
-	mayRestore := s.value == nil && !s.notStored && e.isStored(f)
-	if !mayRestore && !e.pool.admit(e.source, demand) {
-		e.state.Store(s.postponed(f.timeout))
+	s, u := e.state.Load(), &update{done: make(chan struct{})}
+	if s.value == nil && !s.notStored && e.isStored(f) {
+		go e.restoreOrFetch(f, u, s, demand)
+	} else if next, admitted := e.admit(f, s, demand); admitted {
+		go e.fetchAndSave(f, u, s)
+	} else {
+		e.state.Store(next)
 		return refused
 	}
-	u := &update{done: make(chan struct{})}
 	e.running.Store(u)
-	if mayRestore {
-		go e.restoreOrFetch(f, u, s, demand)
-	} else {
-		go e.fetchAndSave(f, u, s)
-	}
 	return u
+}
+
+// admit asks the pool for a fetch slot, and returns the state that follows from its answer.
+func (e *entry[T]) admit(f *Fetcher, s *state[T], demand Demand) (next *state[T], admitted bool) {
+	admitted, outage := e.pool.admit(e.source, demand)
+	if outage {
+		return s.postponed(f.timeout), false
+	}
+	return s, admitted
 }
 
 // restoreOrFetch asks for a fetch slot only if storage has no copy.
 func (e *entry[T]) restoreOrFetch(f *Fetcher, u *update, previous *state[T], demand Demand) {
-	switch s := e.restore(f, previous); {
-	case s.value != nil:
+	s := e.restore(f, previous)
+	if s.value != nil {
 		e.finish(u, s, result{})
-	case !e.pool.admit(e.source, demand):
-		e.finish(u, s.postponed(f.timeout), result{err: ErrBusy})
-	default:
-		e.fetchAndSave(f, u, s)
+		return
 	}
+	s, admitted := e.admit(f, s, demand)
+	if !admitted {
+		e.finish(u, s, result{err: ErrBusy})
+		return
+	}
+	e.fetchAndSave(f, u, s)
 }
 
 // fetchAndSave gives back the fetch slot that its caller took.

@@ -135,20 +135,22 @@ func (p *Pool[T]) maintain(*int) {
 	}
 }
 
-// admit takes a slot for one fetch, which release gives back.
-func (p *poolContent[T]) admit(source string, demand Demand) bool {
+// admit takes a slot for one fetch, which release gives back. If it takes none, it says whether the
+// refusal counts as an outage, in which a stale copy is used.
+func (p *poolContent[T]) admit(source string, demand Demand) (admitted, outage bool) {
 	if p == nil {
-		return true
+		return true, false
 	}
 	url, _ := agents.Parse(source) // it came from an agents.URL
 	if !p.slots.take(url, demand.Background) {
-		return false
+		return false, true
 	}
 	if p.throttle != nil && !p.throttle.Allow(url, demand) {
 		p.slots.release(url)
-		return false
+		// A client could otherwise bring back a withdrawn key by using up its own rate.
+		return false, demand.Background
 	}
-	return true
+	return true, false
 }
 
 func (p *poolContent[T]) release(source string) {

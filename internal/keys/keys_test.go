@@ -231,3 +231,15 @@ func FuzzParseSet(f *testing.F) {
 		}
 	})
 }
+
+func TestFindPassesOverKeysThatDidNotSign(t *testing.T) {
+	a, b, c := &keys.Key{Thumbprint: "a", ID: "kid"}, &keys.Key{Thumbprint: "b", ID: "kid"}, &keys.Key{Thumbprint: "kid"}
+	set := &keys.Set{Keys: []*keys.Key{a, {Thumbprint: "other"}, b, c}}
+	var tried []*keys.Key
+	for _, want := range []*keys.Key{c, a, b, nil} {
+		if got := set.Find("kid", tried...); got != want {
+			t.Fatalf("after %d keys: got %v, want %v", len(tried), got, want)
+		}
+		tried = append(tried, want)
+	}
+}

@@ -35,7 +35,8 @@ type world struct {
 	set     *Set
 
 	mu       sync.Mutex
-	handler  http.HandlerFunc // nil hangs, as does any host whose name starts with "hang"
+	handler  http.HandlerFunc // nil hangs
+	hanging  bool             // whether the hosts whose names start with "hang" do
 	requests []*http.Request
 	files    map[string][]byte
 	logs     []string
@@ -74,9 +75,9 @@ func (w *world) log() []string {
 func (w *world) RoundTrip(r *http.Request) (*http.Response, error) {
 	w.mu.Lock()
 	w.requests = append(w.requests, r)
-	handler := w.handler
+	handler, hanging := w.handler, w.hanging
 	w.mu.Unlock()
-	if handler == nil || strings.HasPrefix(r.URL.Host, "hang") {
+	if handler == nil || (hanging && strings.HasPrefix(r.URL.Host, "hang")) {
 		<-r.Context().Done()
 		return nil, r.Context().Err()
 	}
@@ -161,4 +162,10 @@ func (w *world) run(d, idle time.Duration, each func()) {
 			each()
 		}
 	}
+}
+
+func (w *world) startHanging() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.hanging = true
 }

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -12,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/caddy-web-bot-auth/webbotauth/internal/agents"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/fetch"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
 )
@@ -197,4 +200,72 @@ func TestRegistries(t *testing.T) {
 		expect("https://b.example/k", "https://b.example/k true false 400ms")
 		expect("https://a.example/k", " false false 0s")
 	})
+}
+
+func TestEveryKeyWithAKidIsOffered(t *testing.T) {
+	inWorld(t, func(w *world) {
+		withKid := func(key *testbot.Key) string { return strings.TrimSuffix(key.JWK(), "}") + `,"kid":"main"}` }
+		keyC := testbot.NewKey()
+		w.answer(http.StatusOK, testbot.Set(withKid(keyA), withKid(keyB), withKid(keyA)))
+		q := Query{KeyID: "main"}
+		for _, want := range []*testbot.Key{keyA, keyB, keyC} {
+			key, err := Find(w.t.Context(), w.set, q)
+			if err != nil || key.Thumbprint != want.Thumbprint {
+				w.t.Fatalf("after %d keys: got %v, %v", len(q.Except), key, err)
+			}
+			q.Except = append(q.Except, key)
+			w.answer(http.StatusOK, testbot.Set(withKid(keyA), withKid(keyB), withKid(keyC)))
+		}
+		if key, err := Find(w.t.Context(), w.set, q); key != nil || !errors.Is(err, ErrUnknownKey) {
+			w.t.Errorf("after all keys: got %v, %v", key, err)
+		}
+		w.expectFetches(2, 2)
+	})
+}
+
+// cachedLookups returns each way to find something in a warm cache.
+func cachedLookups(tb testing.TB) map[string]func() error {
+	host := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body := keyA.JWK()
+		if r.URL.Path == "/registry" {
+			body = botURL.ID
+		}
+		_, _ = io.WriteString(w, body)
+	}))
+	tb.Cleanup(host.Close)
+	f, ctx := fetch.NewFetcher(fetch.Options{Transport: host.Client().Transport}), tb.Context()
+	url, q := testbot.Must(agents.Parse(host.URL+"/keys?tenant=1")), Query{KeyID: keyA.Thumbprint}
+	set, pool, registry := Open(f, url, 0), Registered(f), testbot.Must(OpenRegistry(f, host.URL+"/registry"))
+	lookups := map[string]func() error{
+		"Find":      func() error { _, err := Find(ctx, set, q); return err },
+		"Pool.Find": func() error { _, err := pool.Find(ctx, url, q); return err },
+		"FindAgent": func() error { _, _, err := FindAgent(ctx, []*Registry{registry}, botURL.ID); return err },
+		"Get":       func() error { return set.Get(ctx).Err },
+		"Status":    func() error { return set.Status().Err },
+	}
+	for name, lookup := range lookups {
+		if err := lookup(); err != nil {
+			tb.Fatalf("%s: %v", name, err)
+		}
+	}
+	return lookups
+}
+
+func TestCachedLookupsDoNotAllocate(t *testing.T) {
+	for name, lookup := range cachedLookups(t) {
+		if n := testing.AllocsPerRun(1000, func() { _ = lookup() }); n != 0 {
+			t.Errorf("%s allocates %v times", name, n)
+		}
+	}
+}
+
+func BenchmarkCachedLookups(b *testing.B) {
+	for name, lookup := range cachedLookups(b) {
+		b.Run(name, func(b *testing.B) {
+			b.ReportAllocs()
+			for b.Loop() {
+				_ = lookup()
+			}
+		})
+	}
 }

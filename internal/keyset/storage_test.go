@@ -2,9 +2,14 @@ package keyset
 
 import (
 	"bytes"
+	"context"
+	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
+	"runtime"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -87,5 +92,78 @@ func TestVersion1Opens(t *testing.T) {
 		if _, err := Registered(w.fetcher).Find(w.t.Context(), url, Query{KeyID: stored.Thumbprint}); err != nil {
 			w.t.Errorf("the stored keys of a registry's agent gave %v", err)
 		}
+	})
+}
+
+// stalledStorage ignores its context, and answers no call until it is released.
+type stalledStorage struct {
+	*world
+	released      chan struct{}
+	loads, stores atomic.Int64
+}
+
+func (s *stalledStorage) Load(ctx context.Context, key string) ([]byte, error) {
+	s.loads.Add(1)
+	<-s.released
+	return s.world.Load(ctx, key)
+}
+
+func (s *stalledStorage) Store(ctx context.Context, key string, value []byte) error {
+	s.stores.Add(1)
+	<-s.released
+	return s.world.Store(ctx, key, value)
+}
+
+func (w *world) restartStalled() *stalledStorage {
+	w.fetches()
+	storage := &stalledStorage{world: w, released: make(chan struct{})}
+	w.start(storage)
+	return storage
+}
+
+func TestStalledStorageHoldsNothingUp(t *testing.T) {
+	inWorld(t, func(w *world) {
+		storage := w.restartStalled()
+		w.expect(keyA, nil, time.Second+latency)
+		w.publish(keyA, keyB)
+		w.run(time.Hour, fetch.Forever, func() { w.expect(keyA, nil, 0) })
+		w.expect(keyB, nil, 0)
+		if storage.loads.Load() != 1 || storage.stores.Load() != 1 || !strings.Contains(fmt.Sprint(w.log()), "no answer within 1s") {
+			w.t.Errorf("%d loads and %d stores hang; the log is %v", storage.loads.Load(), storage.stores.Load(), w.log())
+		}
+
+		close(storage.released)
+		w.run(time.Minute, fetch.Forever, nil)
+		w.restart()
+		w.expect(keyB, nil, 0)
+	})
+}
+
+func TestStalledStorageCallsAreBounded(t *testing.T) {
+	inWorld(t, func(w *world) {
+		storage := w.restartStalled()
+		defer close(storage.released)
+		before := runtime.NumGoroutine()
+		w.cache(Registered(w.fetcher), 2000, nthHost)
+		time.Sleep(2 * fetch.DefaultTimeout)
+		if left := runtime.NumGoroutine() - before; storage.loads.Load() != 128 || storage.stores.Load() != 32 || left > 200 {
+			w.t.Errorf("%d loads and %d stores hang, in %d goroutines", storage.loads.Load(), storage.stores.Load(), left)
+		}
+		start := time.Now()
+		if err := w.find(Registered(w.fetcher), botURL.ID, noClient); err != nil || time.Since(start) != latency {
+			w.t.Errorf("got %v after %v", err, time.Since(start))
+		}
+	})
+}
+
+func TestStorageThatRecoversStillCoversAnOutage(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.expect(keyA, nil, latency)
+		storage := w.restartStalled()
+		w.answer(http.StatusBadGateway, "")
+		w.expect(keyA, ErrUnavailable, time.Second+latency)
+		close(storage.released)
+		time.Sleep(2 * time.Second)
+		w.expect(keyA, nil, 0)
 	})
 }
