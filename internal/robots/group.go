@@ -2,6 +2,7 @@ package robots
 
 import (
 	"cmp"
+	"path"
 	"slices"
 	"strings"
 )
@@ -55,14 +56,35 @@ func (g *group) addAllow(pattern string) {
 
 func (g *group) addDisallow(pattern string) {
 	text := "Disallow: " + pattern
-	g.written, g.rules = append(g.written, text), append(g.rules, newRule(text, false, pattern))
+	r := newRule(text, false, pattern)
+	g.written, g.rules = append(g.written, text), append(g.rules, r)
 
+	for _, alias := range indexAliases(&r) {
+		same := newRule(text, false, alias+"$")
+		same.rank, same.scope = min(same.rank, r.rank), SameFile
+		g.rules = append(g.rules, same)
+	}
 	// "/a%3Ab" names the same file as "/a:b". An escape after a wildcard is different: "/*%2C" is
 	// written to keep crawlers off one spelling, so that they use the other.
 	end := strings.IndexAny(pattern+"?", "*?$")
 	if name := respell(pattern[:end], decodedInName); name != respell(pattern[:end], decodedInURL) {
 		g.rules = append(g.rules, newRule(text, false, name+pattern[end:]))
 	}
+}
+
+// indexAliases returns the index pages of the folder that a rule names, or the folder of the index
+// page. Sites disallow "/index.html" and "/*/index.html" to keep crawlers off duplicates, and mean no
+// harm to the folders' own URLs, so those have none.
+func indexAliases(r *rule) []string {
+	const page, text = "index.html", "index.txt" // the defaults of Caddy's file_server
+	switch folder, name := path.Split(r.prefix); {
+	case len(r.parts) > 0:
+	case name == "" && r.anchored:
+		return []string{folder + page, folder + text}
+	case (name == page || name == text) && folder != "/":
+		return []string{folder}
+	}
+	return nil
 }
 
 // index sorts the rules into buckets, once all have been added.

@@ -12,9 +12,6 @@ const maxWork = 2 << 20
 
 var tooCostly = &rule{rank: math.MaxInt, text: "robots.txt has too many wildcard rules for a path this long"}
 
-// indexNames are the files that Caddy's file_server serves for a folder by default.
-var indexNames = []string{"index.html", "index.txt"}
-
 // Policy is the rules of all the groups that name one token. A nil Policy allows everything.
 type Policy struct{ groups []*group }
 
@@ -36,8 +33,8 @@ func (p *Policy) Forbids(target string, scope Scope) string {
 	if p == nil {
 		return ""
 	}
-	m := matcher{groups: p.groups}
-	if r := m.decide(respell(originForm(target), decodedInURL), scope); r != nil && !r.allows {
+	m := matcher{groups: p.groups, scope: scope}
+	if r := m.decide(respell(originForm(target), decodedInURL)); r.forbids() {
 		return r.text
 	}
 	return ""
@@ -46,59 +43,48 @@ func (p *Policy) Forbids(target string, scope Scope) string {
 // matcher matches the spellings of one target.
 type matcher struct {
 	groups   []*group
+	scope    Scope
 	resolved bool // the spelling at hand is not the one that arrived
 	work     int
 }
 
-func (m *matcher) decide(target string, scope Scope) *rule {
+func (m *matcher) decide(target string) *rule {
 	best := m.match(target)
-	if best != nil && !best.allows {
+	if best.forbids() {
 		return best
 	}
 	m.resolved = true
 	arrived, query := cutQuery(target)
 	resolved := resolve(arrived)
 	if resolved != arrived {
-		if best = m.match(resolved + query); best != nil && !best.allows {
+		if best = m.match(resolved + query); best.forbids() {
 			return best
 		}
 	}
-	if scope == SameFile {
+	if m.scope == SameFile {
 		return m.sameFile(resolved, query, best)
 	}
 	return best
 }
 
-// sameFile returns a Disallow for another URL of the same file, if it outranks the rule that allows
-// this URL.
+// sameFile returns the Disallow for a path without its query or final slash, if a file server would
+// ignore those. Otherwise it returns allowed, the rule that decided for the whole target.
 func (m *matcher) sameFile(urlPath, query string, allowed *rule) *rule {
-	forbids := func(r *rule) bool { return r != nil && !r.allows && r.outranks(allowed) }
-	file := strings.TrimSuffix(urlPath, "/")
-	if (query != "" || file != urlPath) && path.Ext(file) != "" {
-		if r := m.match(file); forbids(r) {
-			return r
-		}
+	file := urlPath
+	if trimmed := strings.TrimSuffix(urlPath, "/"); path.Ext(trimmed) != "" {
+		file = trimmed
 	}
-	// Sites disallow "/index.html" and "/*/index.html" to keep crawlers off duplicates, and mean no
-	// harm to the folders' own URLs. So only a rule that spells out the name counts from here on.
-	if query != "" {
-		if r := m.match(urlPath); forbids(r) && len(r.parts) == 0 && strings.HasSuffix(urlPath, "/") {
-			return r
-		}
+	if query == "" && file == urlPath {
+		return allowed
 	}
-	folder, name := path.Split(file)
-	for _, index := range indexNames {
-		var r *rule
-		switch {
-		case name == index:
-			r = m.match(folder)
-		case file != urlPath && file != "":
-			var buffer [128]byte
-			r = m.match(string(append(append(buffer[:0], urlPath...), index...)))
-		}
-		if forbids(r) && len(r.parts) == 0 {
-			return r
-		}
+	isStatic := strings.HasSuffix(file, "/") || path.Ext(file) != ""
+	// "Allow: /*.css" matches "/private/a?.css", but unlike "Allow: /*?page=" it is not about queries.
+	isAccident := query != "" && allowed != nil && len(allowed.parts) > 0 && !strings.ContainsAny(allowed.text, "?&=")
+	if !isStatic && !isAccident {
+		return allowed
+	}
+	if r := m.match(file); r.forbids() && (r.outranks(allowed) || isAccident) {
+		return r
 	}
 	return allowed
 }
@@ -114,7 +100,7 @@ func (m *matcher) match(target string) (best *rule) {
 				if !r.outranks(best) {
 					break
 				}
-				if r.resolvedOnly && !m.resolved {
+				if r.scope > m.scope || r.resolvedOnly && !m.resolved {
 					continue
 				}
 				if len(r.parts) == 0 {

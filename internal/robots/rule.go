@@ -10,6 +10,7 @@ type rule struct {
 	parts    []string    // what follows each "*"
 	anchored bool        // the pattern ends in "$"
 	allows   bool
+	scope    Scope // the narrowest in which the rule counts
 	// resolvedOnly keeps the rule from matching a target as it arrived.
 	resolvedOnly bool
 	text         string
@@ -37,6 +38,8 @@ func newRule(text string, allows bool, pattern string) rule {
 	}
 	return r
 }
+
+func (r *rule) forbids() bool { return r != nil && !r.allows }
 
 // outranks reports whether r decides if both match. Any rule outranks nil.
 func (r *rule) outranks(other *rule) bool { return other == nil || r.rank > other.rank }
