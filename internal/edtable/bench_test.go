@@ -2,6 +2,7 @@ package edtable
 
 import (
 	"crypto/ed25519"
+	"fmt"
 	"testing"
 	"time"
 )
@@ -58,18 +59,18 @@ func BenchmarkVerify(b *testing.B) {
 	})
 	b.Run("hot", func(b *testing.B) {
 		inputs := traffic(1)
-		benchmarkVerify(b, warm(inputs, widePrice).accept, inputs, true)
+		benchmarkVerify(b, warm(inputs, wideThreshold).accept, inputs, true)
 	})
 	b.Run("forged", func(b *testing.B) {
 		inputs := traffic(1)
-		c := warm(inputs, widePrice)
+		c := warm(inputs, wideThreshold)
 		for i := range inputs {
 			inputs[i] = inputs[i].forged()
 		}
 		benchmarkVerify(b, c.accept, inputs, false)
 	})
 	b.Run("cold", func(b *testing.B) {
-		benchmarkVerify(b, new(Cache).accept, traffic(2*maxAccounts), true)
+		benchmarkVerify(b, new(Cache).accept, traffic(2*maxKeys), true)
 	})
 	// The worst traffic: every key leaves as soon as its table is built.
 	b.Run("wasted-tables", func(b *testing.B) {
@@ -84,18 +85,37 @@ func BenchmarkVerify(b *testing.B) {
 	})
 	b.Run("1000-keys", func(b *testing.B) {
 		inputs := traffic(1000)
-		benchmarkVerify(b, warm(inputs, 1000*compactPrice).accept, inputs, true)
+		benchmarkVerify(b, warm(inputs, 1000*compactThreshold).accept, inputs, true)
 	})
 }
 
 func BenchmarkBuild(b *testing.B) {
 	pub := sign(testKey(0), 0).pub
-	for _, s := range shapes {
+	for _, s := range layouts {
 		b.Run(s.name(), func(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
 				newKeyTable(pub, s)
 			}
+		})
+	}
+}
+
+// BenchmarkParallel is meant for -cpu and -mutexprofile. It leaves out the
+// arithmetic, which would hide any contention.
+func BenchmarkParallel(b *testing.B) {
+	for _, keys := range []int{1, 1000} {
+		b.Run(fmt.Sprint("keys=", keys), func(b *testing.B) {
+			s := newSimulation()
+			s.rounds(wideThreshold, 0, keys)
+			b.ReportAllocs()
+			b.ResetTimer()
+			b.RunParallel(func(pb *testing.PB) {
+				for i := 0; pb.Next(); i++ {
+					s.table(idOf(i % keys))
+					s.count(idOf(i%keys), s.now)
+				}
+			})
 		})
 	}
 }

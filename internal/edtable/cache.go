@@ -7,11 +7,14 @@ import (
 	"time"
 )
 
-// A Cache verifies signatures and keeps tables, 32 MiB at most, for the keys
+// MaxBytes bounds the memory of a [Cache]'s tables.
+const MaxBytes = 56 << 20
+
+// A Cache verifies signatures and keeps tables, [MaxBytes] at most, for the keys
 // that keep verifying. The zero value is ready, and is safe for concurrent use.
 // It starts no goroutines. A process should have only one.
 type Cache struct {
-	ledger       ledger
+	usage        usage
 	hasBaseTable atomic.Bool
 }
 
@@ -21,10 +24,7 @@ func (c *Cache) Verify(pub ed25519.PublicKey, msg, sig []byte) bool {
 	if fips140.Enabled() || len(pub) != ed25519.PublicKeySize {
 		return ed25519.Verify(pub, msg, sig)
 	}
-	if t := c.ledger.table(keyID(pub)); t != nil {
-		return verify(t, pub, msg, sig)
-	}
-	return ed25519.Verify(pub, msg, sig)
+	return verify(c.usage.table(keyID(pub)), pub, msg, sig)
 }
 
 // Credit counts a signature by pub that the caller has accepted, and may build
@@ -34,19 +34,19 @@ func (c *Cache) Credit(pub ed25519.PublicKey) {
 	if fips140.Enabled() {
 		return
 	}
-	if s := c.ledger.credit(keyID(pub), time.Now()); s != nil {
+	if s := c.usage.count(keyID(pub), time.Now()); s != nil {
 		// Other requests carry on as before until both tables are ready.
 		baseTable()
 		c.hasBaseTable.Store(true)
-		s.table.Store(newKeyTable(pub, s.shape))
+		s.table.Store(newKeyTable(pub, s.layout))
 	}
 }
 
 // Bytes returns the size of the tables now held, the base point's included.
 func (c *Cache) Bytes() int {
-	n := c.ledger.bytes()
+	n := c.usage.bytes()
 	if c.hasBaseTable.Load() {
-		n += baseShape.bytes()
+		n += baseLayout.bytes()
 	}
 	return n
 }

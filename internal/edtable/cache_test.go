@@ -23,7 +23,7 @@ func repeat(t *testing.T, c *Cache, in signed, n int, want bool) {
 	}
 }
 
-func expectTables(t *testing.T, c *Cache, held ...shape) {
+func expectTables(t *testing.T, c *Cache, held ...layout) {
 	t.Helper()
 	want := 0
 	for _, s := range held {
@@ -46,12 +46,12 @@ func TestBusyKeyEarnsTables(t *testing.T) {
 	in := sign(testKey(0), 0)
 	for _, step := range []struct {
 		signatures int
-		held       []shape
+		held       []layout
 	}{
-		{compactPrice - 1, nil},
-		{1, []shape{baseShape, compactShape}},
-		{widePrice - compactPrice - 1, []shape{baseShape, compactShape}},
-		{1, []shape{baseShape, compactShape, wideShape}},
+		{compactThreshold - 1, nil},
+		{1, []layout{baseLayout, compactLayout}},
+		{wideThreshold - compactThreshold - 1, []layout{baseLayout, compactLayout}},
+		{1, []layout{baseLayout, compactLayout, wideLayout}},
 	} {
 		repeat(t, &c, in, step.signatures, true)
 		repeat(t, &c, in.forged(), 1, false)
@@ -63,8 +63,8 @@ func TestBusyKeyEarnsTables(t *testing.T) {
 func TestHotKeyUsesItsTable(t *testing.T) {
 	needTables(t)
 	in, other := sign(testKey(0), 0), sign(testKey(1), 0)
-	c := warm([]signed{in}, compactPrice)
-	c.ledger.accounts[keyID(in.pub)].seats[compact].table.Store(newKeyTable(other.pub, compactShape))
+	c := warm([]signed{in}, compactThreshold)
+	c.usage.key(keyID(in.pub)).slots[compact].Load().table.Store(newKeyTable(other.pub, compactLayout))
 	repeat(t, c, in, 1, false)
 }
 
@@ -73,23 +73,23 @@ func TestForgeriesLeaveNoTrace(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var c Cache
 		hot, other := sign(testKey(0), 0), sign(testKey(1), 0)
-		repeat(t, &c, hot.forged(), 2*compactPrice, false)
+		repeat(t, &c, hot.forged(), 2*compactThreshold, false)
 		expectTables(t, &c)
-		if n := len(c.ledger.accounts); n != 0 {
-			t.Errorf("forgeries opened %d accounts", n)
+		if n := c.usage.size.Load(); n != 0 {
+			t.Errorf("forgeries had %d keys counted", n)
 		}
 
-		repeat(t, &c, hot, compactPrice, true)
+		repeat(t, &c, hot, compactThreshold, true)
 		for range 10 {
 			time.Sleep(halfLife) // on the bubble's clock
-			repeat(t, &c, hot.forged(), compactPrice, false)
-			repeat(t, &c, other.forged(), compactPrice, false)
+			repeat(t, &c, hot.forged(), compactThreshold, false)
+			repeat(t, &c, other.forged(), compactThreshold, false)
 		}
-		expectTables(t, &c, baseShape, compactShape)
+		expectTables(t, &c, baseLayout, compactLayout)
 
 		// The next valid signature finds that the hot key has been idle all along.
 		repeat(t, &c, other, 1, true)
-		expectTables(t, &c, baseShape)
+		expectTables(t, &c, baseLayout)
 	})
 }
 
@@ -97,13 +97,13 @@ func TestSteadyKeyKeepsItsTable(t *testing.T) {
 	needTables(t)
 	synctest.Test(t, func(t *testing.T) {
 		in := sign(testKey(0), 0)
-		c := warm([]signed{in}, compactPrice)
-		before := c.ledger.table(keyID(in.pub))
+		c := warm([]signed{in}, compactThreshold)
+		before := c.usage.table(keyID(in.pub))
 		for range 100 {
 			time.Sleep(halfLife / 2)
 			repeat(t, c, in, 1, true)
 		}
-		if before == nil || c.ledger.table(keyID(in.pub)) != before {
+		if before == nil || c.usage.table(keyID(in.pub)) != before {
 			t.Error("the table was dropped or rebuilt")
 		}
 	})
@@ -111,20 +111,20 @@ func TestSteadyKeyKeepsItsTable(t *testing.T) {
 
 func TestFullCacheFitsTheBudget(t *testing.T) {
 	// Growing a slice reveals what the allocator rounds its size up to.
-	allocated := func(s shape) int { return cap(slices.Grow([]byte(nil), s.bytes())) }
-	total := allocated(baseShape)
+	allocated := func(s layout) int { return cap(slices.Grow([]byte(nil), s.bytes())) }
+	total := allocated(baseLayout)
 	for _, tier := range tiers {
-		total += tier.seats * allocated(tier.shape)
+		total += tier.capacity * allocated(tier.layout)
 	}
-	if total > 32<<20 {
-		t.Errorf("a full cache takes %d bytes, over 32 MiB", total)
+	if total > MaxBytes {
+		t.Errorf("a full cache takes %d bytes, over %d", total, MaxBytes)
 	}
 }
 
-func TestHotKeyDoesNotAllocate(t *testing.T) {
+func TestVerifyDoesNotAllocate(t *testing.T) {
 	needTables(t)
 	in := sign(testKey(0), 0)
-	for _, signatures := range []int{compactPrice, widePrice} {
+	for _, signatures := range []int{0, compactThreshold, wideThreshold} {
 		c := warm([]signed{in}, signatures)
 		allocs := testing.AllocsPerRun(20, func() {
 			// These copies would be allocated if Verify let its arguments escape.
@@ -145,7 +145,7 @@ func TestConcurrentUse(t *testing.T) {
 	for w := range workers {
 		wg.Go(func() {
 			shared, own := sign(testKey(0), w), sign(testKey(1+w), 0)
-			for range widePrice / workers {
+			for range wideThreshold / workers {
 				repeat(t, &c, shared, 1, true)
 				repeat(t, &c, shared.forged(), 1, false)
 				repeat(t, &c, own, 1, true)
@@ -154,7 +154,7 @@ func TestConcurrentUse(t *testing.T) {
 		})
 	}
 	wg.Wait()
-	expectTables(t, &c, append(slices.Repeat([]shape{compactShape}, workers+1), baseShape, wideShape)...)
+	expectTables(t, &c, append(slices.Repeat([]layout{compactLayout}, workers+1), baseLayout, wideLayout)...)
 }
 
 func TestFIPSModeBuildsNoTables(t *testing.T) {
@@ -173,7 +173,7 @@ func TestFIPSModeBuildsNoTables(t *testing.T) {
 	}
 	var c Cache
 	in := sign(testKey(0), 0)
-	repeat(t, &c, in, 2*compactPrice, true)
+	repeat(t, &c, in, 2*compactThreshold, true)
 	repeat(t, &c, in.forged(), 1, false)
 	expectTables(t, &c)
 }

@@ -13,12 +13,12 @@ import (
 )
 
 var (
-	shapes       = []shape{compactShape, wideShape, baseShape}
-	widePrice    = int(tiers[0].price)
-	compactPrice = int(tiers[1].price)
+	layouts          = []layout{compactLayout, wideLayout, baseLayout}
+	wideThreshold    = int(tiers[0].threshold)
+	compactThreshold = int(tiers[1].threshold)
 )
 
-func (s shape) name() string { return fmt.Sprintf("width=%d,passes=%d", s.width, s.passes) }
+func (s layout) name() string { return fmt.Sprintf("width=%d,passes=%d", s.width, s.passes) }
 
 var (
 	fieldOrder, _ = new(big.Int).SetString("7fffffffffffffffffffffffffffffffffffffffffffffffffffffffffffffed", 16)

@@ -52,30 +52,31 @@ func (p *point) add(q *addend, negate bool) {
 	h.Add(&b, &a)
 	sum.Add(&p.z, &c)
 	difference.Subtract(&p.z, &c)
-	p.finish(&e, &f, &g, &h)
+	p.x.Multiply(&e, &f)
+	p.y.Multiply(&g, &h)
+	p.t.Multiply(&e, &h)
+	p.z.Multiply(&f, &g)
 }
 
-func (p *point) double() {
+// double sets p to [2ⁿ]p, for a positive n.
+func (p *point) double(n int) {
 	var a, b, c, e, f, g, h field.Element
-	e.Add(&p.x, &p.y)
-	a.Square(&p.x)
-	b.Square(&p.y)
-	c.Square(&p.z)
-	e.Square(&e)
-	h.Add(&a, &b)
-	g.Subtract(&a, &b)
-	c.Add(&c, &c)
-	e.Subtract(&h, &e)
-	f.Add(&c, &g)
-	p.finish(&e, &f, &g, &h)
-}
-
-// finish sets p to (e/g, h/f), the last step of both addition and doubling.
-func (p *point) finish(e, f, g, h *field.Element) {
-	p.x.Multiply(e, f)
-	p.y.Multiply(g, h)
-	p.t.Multiply(e, h)
-	p.z.Multiply(f, g)
+	for range n {
+		e.Add(&p.x, &p.y)
+		a.Square(&p.x)
+		b.Square(&p.y)
+		c.Square(&p.z)
+		e.Square(&e)
+		h.Add(&a, &b)
+		g.Subtract(&a, &b)
+		c.Add(&c, &c)
+		e.Subtract(&h, &e)
+		f.Add(&c, &g)
+		p.x.Multiply(&e, &f)
+		p.y.Multiply(&g, &h)
+		p.z.Multiply(&f, &g)
+	}
+	p.t.Multiply(&e, &h) // doubling does not read t, so only the last needs it
 }
 
 // encodesTo reports whether enc is the canonical encoding of p (RFC 8032,

@@ -7,45 +7,45 @@ import (
 	"filippo.io/edwards25519/field"
 )
 
-// A shape trades a table's size against its speed. A scalar is cut into signed
+// A layout trades a table's size against its speed. A scalar is cut into signed
 // digits of width bits, and each digit costs one addition. One row of the table
 // serves as many neighbouring digits as there are passes, and each pass after
 // the first costs width doublings.
-type shape struct{ width, passes int }
+type layout struct{ width, passes int }
 
 var (
-	baseShape    = shape{width: 12, passes: 1} // 22 additions, 5,280 KiB
-	wideShape    = shape{width: 9, passes: 1}  // 29 additions, 870 KiB
-	compactShape = shape{width: 5, passes: 5}  // 51 additions and 20 doublings, 21 KiB
+	baseLayout    = layout{width: 12, passes: 1} // 22 additions, 5,280 KiB
+	wideLayout    = layout{width: 11, passes: 1} // 23 additions, 2,760 KiB
+	compactLayout = layout{width: 5, passes: 3}  // 51 additions and 10 doublings, 32 KiB
 )
 
 const (
 	scalarBits  = 253
 	addendBytes = 3 * 5 * 8
 
-	// Bounds on every shape, which keep scratch space on the stack.
-	maxRows   = 29
+	// Bounds on every layout, which keep scratch space on the stack.
+	maxRows   = 23
 	maxDigits = 64
 )
 
-func (s shape) digits() int  { return (scalarBits + s.width - 1) / s.width }
-func (s shape) rows() int    { return (s.digits() + s.passes - 1) / s.passes }
-func (s shape) columns() int { return 1 << (s.width - 1) }
-func (s shape) bytes() int   { return s.rows() * s.columns() * addendBytes }
+func (l layout) digits() int  { return (scalarBits + l.width - 1) / l.width }
+func (l layout) rows() int    { return (l.digits() + l.passes - 1) / l.passes }
+func (l layout) columns() int { return 1 << (l.width - 1) }
+func (l layout) bytes() int   { return l.rows() * l.columns() * addendBytes }
 
 // recode returns the digits of k, least significant first, each within
 // (-columns, columns]. The top digit never carries: k is below 2²⁵² + 2¹²⁵, so
 // that digit reaches columns only when the one beneath it is all but zero.
-func (s shape) recode(k *edwards25519.Scalar) (digits [maxDigits]int16) {
+func (l layout) recode(k *edwards25519.Scalar) (digits [maxDigits]int16) {
 	var padded [32 + 4]byte
 	copy(padded[:], k.Bytes())
 	carry := 0
-	for i := range s.digits() {
-		bit := i * s.width
-		window := int(binary.LittleEndian.Uint32(padded[bit/8:])>>(bit%8)) & (1<<s.width - 1)
+	for i := range l.digits() {
+		bit := i * l.width
+		window := int(binary.LittleEndian.Uint32(padded[bit/8:])>>(bit%8)) & (1<<l.width - 1)
 		digit := window + carry
-		carry = (digit + s.columns() - 1) >> s.width
-		digits[i] = int16(digit - carry<<s.width)
+		carry = (digit + l.columns() - 1) >> l.width
+		digits[i] = int16(digit - carry<<l.width)
 	}
 	return digits
 }
@@ -53,24 +53,29 @@ func (s shape) recode(k *edwards25519.Scalar) (digits [maxDigits]int16) {
 // A table holds [(column+1) · 2^(row·width·passes)]P for one point P, row after
 // row. It never changes once built.
 type table struct {
-	shape
+	layout
 	multiples []addend
 }
 
-func newTable(p *edwards25519.Point, s shape) *table {
-	t := &table{s, make([]addend, s.rows()*s.columns())}
-	row := make([]point, s.columns())
+func newTable(p *edwards25519.Point, l layout) *table {
+	t := &table{l, make([]addend, l.rows()*l.columns())}
+	// Each batch of points takes one inversion: a row of a large table, or all of a small one.
+	batch := make([]point, 0, min(len(t.multiples), max(l.columns(), 512)))
+	out := t.multiples
 	unit := new(edwards25519.Point).Set(p)
-	for r := range s.rows() {
+	for range l.rows() {
 		multiple := edwards25519.NewIdentityPoint()
-		for c := range row {
+		for range l.columns() {
 			x, y, z, _ := multiple.Add(multiple, unit).ExtendedCoordinates()
-			row[c] = point{x: *x, y: *y, z: *z}
+			batch = append(batch, point{x: *x, y: *y, z: *z})
 		}
-		normalize(t.multiples[r*len(row):], row)
+		if len(batch) == cap(batch) || len(batch) == len(out) {
+			normalize(out, batch)
+			out, batch = out[len(batch):], batch[:0]
+		}
 		// The row's last multiple has already been doubled width-1 times.
 		unit.Set(multiple)
-		for range s.width*s.passes - (s.width - 1) {
+		for range l.width*l.passes - (l.width - 1) {
 			unit.Double(unit)
 		}
 	}
@@ -114,9 +119,7 @@ func (t *table) accumulate(sum *point, k *edwards25519.Scalar) {
 			}
 		}
 		if pass > 0 {
-			for range t.width {
-				sum.double()
-			}
+			sum.double(t.width)
 		}
 	}
 }

@@ -10,7 +10,7 @@ import (
 
 // extremeScalars puts each value at which recoding changes course into every
 // digit alone, into every run of digits from the bottom, and beside the order.
-func extremeScalars(s shape) []*edwards25519.Scalar {
+func extremeScalars(s layout) []*edwards25519.Scalar {
 	var all []*edwards25519.Scalar
 	add := func(n *big.Int) {
 		reduced := littleEndian(new(big.Int).Mod(n, groupOrder))
@@ -32,7 +32,7 @@ func extremeScalars(s shape) []*edwards25519.Scalar {
 }
 
 func TestAccumulate(t *testing.T) {
-	for _, s := range shapes {
+	for _, s := range layouts {
 		t.Run(s.name(), func(t *testing.T) {
 			rng := newRand()
 			// A torsion component shows digits that are right only modulo the order.
@@ -71,13 +71,13 @@ func TestEveryBaseEntry(t *testing.T) {
 	}
 }
 
-func TestShapeBounds(t *testing.T) {
-	for _, s := range shapes {
+func TestLayoutBounds(t *testing.T) {
+	for _, s := range layouts {
 		if s.rows() > maxRows || s.rows()*s.passes > maxDigits {
 			t.Errorf("%s: %d rows overflow the scratch space", s.name(), s.rows())
 		}
 	}
-	if baseShape.passes != 1 {
+	if baseLayout.passes != 1 {
 		t.Error("the base table would double the key's share of the sum")
 	}
 	if size := reflect.TypeFor[addend]().Size(); size != addendBytes {

@@ -5,7 +5,7 @@
 // Verification computes [S]B - [k]A, and most of its cost is doubling points.
 // With multiples of the base point B and of the key A precomputed, a few dozen
 // additions remain. Start at [Cache.Verify], then read verify for the
-// cryptography and ledger for which keys get a table.
+// cryptography and usage for which keys get a table.
 //
 // Everything here runs in variable time, so it must only see public data.
 package edtable
@@ -20,23 +20,33 @@ import (
 
 // baseTable holds the multiples of B. A process with no busy key never builds it.
 var baseTable = sync.OnceValue(func() *table {
-	return newTable(edwards25519.NewGeneratorPoint(), baseShape)
+	return newTable(edwards25519.NewGeneratorPoint(), baseLayout)
 })
 
-// newKeyTable returns the table of -A, or nil if pub does not encode a point A.
-// Like crypto/ed25519, it accepts non-canonical encodings and points of any order.
-func newKeyTable(pub ed25519.PublicKey, s shape) *table {
-	a, err := new(edwards25519.Point).SetBytes(pub)
-	if err != nil {
+// negatedKey sets a to -A and returns it, or returns nil if pub does not encode a
+// point A. Like crypto/ed25519, it accepts non-canonical encodings and points of
+// any order.
+func negatedKey(a *edwards25519.Point, pub ed25519.PublicKey) *edwards25519.Point {
+	if _, err := a.SetBytes(pub); err != nil {
 		return nil
 	}
-	return newTable(a.Negate(a), s)
+	return a.Negate(a)
+}
+
+// newKeyTable returns the table of -A, or nil if pub does not encode a point A.
+func newKeyTable(pub ed25519.PublicKey, l layout) *table {
+	minusA := negatedKey(new(edwards25519.Point), pub)
+	if minusA == nil {
+		return nil
+	}
+	return newTable(minusA, l)
 }
 
 // verify is RFC 8032, Section 5.1.7, with the choices crypto/ed25519 makes: S
 // must be canonical, the key is hashed as given, k is reduced before it
 // multiplies A, the cofactor is not cleared, and R is compared as bytes.
-func verify(minusA *table, pub ed25519.PublicKey, msg, sig []byte) bool {
+// keyTable is that of -A, or nil if the key has none.
+func verify(keyTable *table, pub ed25519.PublicKey, msg, sig []byte) bool {
 	if len(sig) != ed25519.SignatureSize {
 		return false
 	}
@@ -55,8 +65,17 @@ func verify(minusA *table, pub ed25519.PublicKey, msg, sig []byte) bool {
 		return false
 	}
 
+	if keyTable == nil {
+		// This is the arithmetic of crypto/ed25519. Only the last step is quicker.
+		minusA := negatedKey(new(edwards25519.Point), pub)
+		if minusA == nil {
+			return false
+		}
+		x, y, z, t := new(edwards25519.Point).VarTimeDoubleScalarBaseMult(k, minusA, s).ExtendedCoordinates()
+		return (&point{*x, *y, *z, *t}).encodesTo(r)
+	}
 	sum := identity()
-	minusA.accumulate(&sum, k)
+	keyTable.accumulate(&sum, k)
 	baseTable().accumulate(&sum, s)
 	return sum.encodesTo(r)
 }

@@ -54,16 +54,16 @@ func signRaw(a, r *edwards25519.Scalar, pub, encodedR, msg []byte) []byte {
 	return slices.Concat(encodedR, k.MultiplyAdd(k, a, r).Bytes())
 }
 
-// A judge compares the table path with crypto/ed25519 for one key.
+// A judge compares verify with crypto/ed25519 for one key, without a table and with some.
 type judge struct {
 	t      *testing.T
 	pub    ed25519.PublicKey
 	tables []*table
 }
 
-func newJudge(t *testing.T, pub []byte, shapes ...shape) judge {
-	j := judge{t: t, pub: pub}
-	for _, s := range shapes {
+func newJudge(t *testing.T, pub []byte, layouts ...layout) judge {
+	j := judge{t: t, pub: pub, tables: []*table{nil}}
+	for _, s := range layouts {
 		j.tables = append(j.tables, newKeyTable(pub, s))
 	}
 	return j
@@ -74,7 +74,7 @@ func (j judge) verdict(msg, sig []byte) bool {
 	j.t.Helper()
 	want := ed25519.Verify(j.pub, msg, sig)
 	for i, table := range j.tables {
-		if got := table != nil && verify(table, j.pub, msg, sig); got != want {
+		if got := verify(table, j.pub, msg, sig); got != want {
 			j.t.Fatalf("table %d says %v, crypto/ed25519 says %v\npub %x\nmsg %x\nsig %x", i, got, want, j.pub, msg, sig)
 		}
 	}
@@ -85,7 +85,7 @@ func TestHonestSignatures(t *testing.T) {
 	rng := newRand()
 	for n := range 10 {
 		key := testKey(n)
-		j := newJudge(t, key[ed25519.SeedSize:], compactShape, wideShape)
+		j := newJudge(t, key[ed25519.SeedSize:], compactLayout, wideLayout)
 		for length := n; length < 400; length += 10 {
 			msg := randomBytes(rng, length)
 			sig := ed25519.Sign(key, msg)
@@ -98,7 +98,7 @@ func TestHonestSignatures(t *testing.T) {
 
 func TestDamagedSignatures(t *testing.T) {
 	in := sign(testKey(0), 0)
-	j := newJudge(t, in.pub, compactShape, wideShape)
+	j := newJudge(t, in.pub, compactLayout, wideLayout)
 	var damaged [][]byte
 	for bit := range 8 * len(in.sig) {
 		sig := slices.Clone(in.sig)
@@ -123,7 +123,7 @@ func TestDamagedSignatures(t *testing.T) {
 func TestNegatedR(t *testing.T) {
 	rng := newRand()
 	a := randomScalar(rng)
-	j := newJudge(t, withTorsion(a, 0), compactShape, wideShape)
+	j := newJudge(t, withTorsion(a, 0), compactLayout, wideLayout)
 	for range 20 {
 		r := randomScalar(rng)
 		encodedR := withTorsion(r, 0)
@@ -140,7 +140,7 @@ func TestMixedOrder(t *testing.T) {
 	rng := newRand()
 	for keyTorsion := range torsion {
 		a := randomScalar(rng)
-		j := newJudge(t, withTorsion(a, keyTorsion), compactShape, wideShape)
+		j := newJudge(t, withTorsion(a, keyTorsion), compactLayout, wideLayout)
 		verdicts := map[bool]int{}
 		for i := range 64 {
 			r := randomScalar(rng)
@@ -160,7 +160,7 @@ func TestSmallOrder(t *testing.T) {
 		t.Fatalf("%d encodings, want 8 canonical and 6 others", len(encodings))
 	}
 	for _, pub := range encodings {
-		j := newJudge(t, pub, compactShape, wideShape)
+		j := newJudge(t, pub, compactLayout, wideLayout)
 		accepted := 0
 		for _, r := range encodings {
 			canonical := bytes.Equal(r, must(new(edwards25519.Point).SetBytes(r)).Bytes())
@@ -184,8 +184,8 @@ func TestSmallOrder(t *testing.T) {
 
 // The identity as a key accepts ([S]B, S), which lets a test choose S.
 func TestExtremeS(t *testing.T) {
-	j := newJudge(t, torsion[0].Bytes(), compactShape)
-	for _, s := range extremeScalars(baseShape) {
+	j := newJudge(t, torsion[0].Bytes(), compactLayout)
+	for _, s := range extremeScalars(baseLayout) {
 		if !j.verdict(nil, slices.Concat(withTorsion(s, 0), s.Bytes())) {
 			t.Errorf("rejected S = %x", s.Bytes())
 		}
@@ -197,7 +197,7 @@ func TestUnreducedKeys(t *testing.T) {
 	in := sign(testKey(0), 0)
 	for excess := range int64(19) {
 		for _, pub := range withBothSigns(new(big.Int).Add(fieldOrder, big.NewInt(excess))) {
-			if newJudge(t, pub, compactShape).verdict(in.msg, in.sig) {
+			if newJudge(t, pub, compactLayout).verdict(in.msg, in.sig) {
 				t.Errorf("key %x accepted another key's signature", pub)
 			}
 		}
@@ -211,9 +211,9 @@ func FuzzVerify(f *testing.F) {
 		f.Add(enc, []byte{}, slices.Concat(enc, make([]byte, 32)), byte(i), byte(i/2), false)
 	}
 	f.Fuzz(func(t *testing.T, key, msg, sig []byte, keyTorsion, rTorsion byte, wide bool) {
-		s := compactShape
+		s := compactLayout
 		if wide {
-			s = wideShape
+			s = wideLayout
 		}
 		pub := make([]byte, ed25519.PublicKeySize)
 		copy(pub, key)
