@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -90,4 +91,19 @@ func BenchmarkMemoryAtCapacity(b *testing.B) {
 		b.ReportMetric(peak/Capacity, "B/nonce")
 		b.ReportMetric(peak/(1<<20), "MiB")
 	}
+}
+
+// BenchmarkRecordParallel has one bot's requests on every core. It is meant for -cpu and -mutexprofile.
+func BenchmarkRecordParallel(b *testing.B) {
+	m := NewMemory(2*b.N + 10)
+	b.ReportAllocs()
+	b.RunParallel(func(pb *testing.PB) {
+		u := use(0, "bot", time.Hour).from(client, true)
+		for pb.Next() {
+			binary.LittleEndian.PutUint64(u.Nonce[:], rand.Uint64())
+			if err := m.Record(b.Context(), u); err != nil {
+				b.Error(err)
+			}
+		}
+	})
 }
