@@ -42,7 +42,7 @@ func parse(t *testing.T, line string) *Entry {
 
 func TestEntry(t *testing.T) {
 	got := *parse(t, line)
-	got.request = ""
+	got.line = ""
 	want := Entry{
 		Time: when, Client: "192.0.2.1", Method: "GET", Host: "example.com", URI: "/a%2Fb?q=1", TLS: true,
 		UserAgent: `GPTBot/1.2 "x"`, SignatureAgent: `"https://bot.example"`, Status: 404, Size: 1234,
@@ -70,7 +70,7 @@ func TestRequest(t *testing.T) {
 	if want := "GET https example.com /a%2Fb?q=1 2 10.0.0.1:4711 [a b] 3\n"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
-	if _, err := parse(t, `{"size":0,"request":{}}`).Request(); err == nil {
+	if _, err := parse(t, `{"size":0,"request":{"uri":"/"}}`).Request(); err == nil {
 		t.Error("a request without a method was rebuilt")
 	}
 }
@@ -92,7 +92,8 @@ func TestTimeFormats(t *testing.T) {
 
 func TestProblems(t *testing.T) {
 	for text, want := range map[string]error{
-		line[:len(line)-1]: ErrCut, line[:300] + line: ErrCut, `{"a":` + strings.Repeat("[", maxLineBytes): ErrCut,
+		line[:len(line)-1]: ErrCut, line[:300] + line: ErrCut, line + line: ErrCut, line + "}": ErrCut, line + " x": ErrCut,
+		`{"a":` + strings.Repeat("[", maxLineBytes): ErrCut,
 		errorLine: ErrOtherEntry, strings.Replace(errorLine, "logger", "name", 1): ErrOtherEntry, `{"size":1,"request":"GET /"}`: ErrOtherEntry,
 		console: ErrConsole, commonLine: ErrCommonLog, "caddy-1  | " + line: ErrPrefixed, "BZh9\xff\x00": ErrBinary, "GET / HTTP/1.1": ErrNotJSON,
 		strings.Replace(line, "logger", "name", 1): nil,
@@ -188,8 +189,10 @@ func FuzzParse(f *testing.F) {
 func BenchmarkParse(b *testing.B) {
 	b.SetBytes(int64(len(line)))
 	var entry Entry
+	var d decoder
+	text := []byte(line)
 	for b.Loop() {
-		if err := entry.parse(line); err != nil {
+		if err := entry.parse(&d, text); err != nil {
 			b.Fatal(err)
 		}
 	}

@@ -2,6 +2,7 @@
 package accesslog
 
 import (
+	"bytes"
 	"cmp"
 	"strings"
 	"time"
@@ -9,8 +10,7 @@ import (
 	"github.com/caddy-web-bot-auth/webbotauth/verifier/reason"
 )
 
-// Entry is one request. Its strings may share the memory of the whole line, so clone those that are kept.
-// They come from outside, and may hold anything.
+// Entry is one request. Its strings come from outside, and may hold anything.
 type Entry struct {
 	// Time is zero if the line has none, or one that cannot be read or believed.
 	Time time.Time
@@ -28,7 +28,7 @@ type Entry struct {
 	// Verdict is the zero value if the line has no web_bot_auth object.
 	Verdict Verdict
 
-	request string // the JSON object
+	line string // set by Parse, for Request
 }
 
 // Verdict is the web_bot_auth object. The fields from Claimed on are empty in logs of the first release.
@@ -52,125 +52,135 @@ const (
 // Parse reads one line. An error is a [Problem].
 func Parse(line string) (*Entry, error) {
 	entry := new(Entry)
-	if err := entry.parse(line); err != nil {
+	if err := entry.parse(new(decoder), []byte(line)); err != nil {
 		return nil, err
 	}
+	entry.line = line
 	return entry, nil
 }
 
-func (e *Entry) parse(line string) error {
-	line = strings.TrimSpace(line)
-	if !strings.HasPrefix(line, "{") {
-		return otherFormat(line)
-	}
-	if !validJSON(line) {
-		return ErrCut
+func (e *Entry) parse(d *decoder, line []byte) error {
+	line = bytes.TrimSpace(line)
+	if !bytes.HasPrefix(line, []byte("{")) {
+		return otherFormat(string(line))
 	}
 	*e = Entry{}
-	var logger, verdict string
-	var hasSize bool
-	for key, value := range members(line) {
-		switch key {
+	d.reset(line)
+	var logger string
+	var hasRequest, hasSize bool
+	for key := range d.keys {
+		switch string(key) {
 		case "logger":
-			logger = text(value)
+			logger = d.text()
 		case "ts":
-			e.Time = parseTime(value)
+			e.Time = d.time()
 		case "request":
-			e.request = value
+			hasRequest = e.parseRequest(d)
 		case "status":
-			e.Status = int(number(value, maxStatus))
+			e.Status = int(d.number(maxStatus))
 		case "size":
-			e.Size, hasSize = number(value, maxSize), true
+			e.Size, hasSize = uint64(d.number(maxSize)), true
 		case "web_bot_auth":
-			verdict = value
+			e.parseVerdict(d)
+		default:
+			d.skip()
 		}
+	}
+	if !d.valid() {
+		return ErrCut
 	}
 	// Caddy's error log and its debug messages repeat the request and the status, but have no size.
 	isAccessLog := strings.HasPrefix(logger, "http.log.access") || (logger == "" && hasSize)
-	if !isAccessLog || !strings.HasPrefix(e.request, "{") {
+	if !isAccessLog || !hasRequest {
 		return ErrOtherEntry
 	}
-	e.parseRequest()
-	e.parseVerdict(verdict)
 	return nil
 }
 
-func (e *Entry) parseRequest() {
-	for key, value := range members(e.request) {
-		switch key {
+// parseRequest leaves what the web_bot_auth object has set, if that came first.
+func (e *Entry) parseRequest(d *decoder) (found bool) {
+	var peer, client string
+	for key := range d.keys {
+		found = true
+		switch string(key) {
 		case "remote_ip":
-			e.Client = cmp.Or(e.Client, text(value))
+			peer = d.text()
 		case "client_ip":
-			e.Client = cmp.Or(text(value), e.Client)
+			client = d.text()
 		case "method":
-			e.Method = text(value)
+			e.Method = cmp.Or(e.Method, d.text())
 		case "host":
-			e.Host = text(value)
+			e.Host = cmp.Or(e.Host, d.text())
 		case "uri":
-			e.URI = text(value)
+			e.URI = cmp.Or(e.URI, d.text())
+		case "headers":
+			e.parseHeaders(d)
 		case "tls":
 			e.TLS = true
-		case "headers":
-			e.parseHeaders(value)
+			d.skip()
+		default:
+			d.skip()
 		}
 	}
+	e.Client = cmp.Or(e.Client, client, peer)
+	return found
 }
 
-func (e *Entry) parseHeaders(object string) {
-	for name, values := range members(object) {
-		switch name {
+func (e *Entry) parseHeaders(d *decoder) {
+	for name := range d.keys {
+		switch string(name) {
 		case "User-Agent":
-			e.UserAgent = first(values)
+			e.UserAgent = d.firstText()
 		case "Signature-Agent":
-			e.SignatureAgent = first(values)
+			e.SignatureAgent = d.firstText()
+		default:
+			d.skip()
 		}
 	}
 }
 
-func (e *Entry) parseVerdict(object string) {
+func (e *Entry) parseVerdict(d *decoder) {
 	v := &e.Verdict
-	for key, raw := range members(object) {
-		value := text(raw)
-		if value == "" && raw != "true" {
-			continue
-		}
-		switch key {
+	for key := range d.keys {
+		switch string(key) {
 		case "verified":
-			v.Verified = raw == "true"
+			v.Verified = d.boolean()
 		case "name":
-			v.Name = value
+			v.Name = d.text()
 		case "agent":
-			v.Agent = value
+			v.Agent = d.text()
 		case "operator":
-			v.Operator = value
+			v.Operator = d.text()
 		case "purpose":
-			v.Purpose = value
+			v.Purpose = d.text()
 		case "method":
-			v.Method = value
+			v.Method = d.text()
 		case "reason":
-			v.Reason = reason.Reason(value)
+			v.Reason = reason.Reason(d.text())
 		case "detail":
-			v.Detail = value
+			v.Detail = d.text()
 		case "claimed_agent":
-			v.ClaimedAgent = value
+			v.ClaimedAgent = d.text()
 		case "claimed":
-			v.Claimed = value
+			v.Claimed = d.text()
 		case "claimed_purpose":
-			v.ClaimedPurpose = value
+			v.ClaimedPurpose = d.text()
 		case "action":
-			v.Action = value
+			v.Action = d.text()
 		case "rule":
-			v.Rule = value
+			v.Rule = d.text()
 		case "refused":
-			v.Refused = raw == "true"
+			v.Refused = d.boolean()
 		case "client":
-			e.Client = value
+			e.Client = cmp.Or(d.text(), e.Client)
 		case "request_method":
-			e.Method = value
+			e.Method = cmp.Or(d.text(), e.Method)
 		case "host":
-			e.Host = value
+			e.Host = cmp.Or(d.text(), e.Host)
 		case "uri":
-			e.URI = value
+			e.URI = cmp.Or(d.text(), e.URI)
+		default:
+			d.skip()
 		}
 	}
 }

@@ -33,8 +33,12 @@ func Read(log io.Reader, visit func(*Entry)) (Skipped, error) {
 	lines := bufio.NewReaderSize(textfile.NewReader(plain), maxLineBytes)
 	skipped, found := Skipped{}, false
 	var entry Entry
+	var d decoder
 	for {
-		err := entry.read(lines)
+		line, err := nextLine(lines)
+		if err == nil {
+			err = entry.parse(&d, line)
+		}
 		problem, isProblem := errors.AsType[Problem](err)
 		switch {
 		case err == nil:
@@ -91,21 +95,18 @@ func decompress(r *bufio.Reader) (io.ReadCloser, error) {
 	return io.NopCloser(r), nil
 }
 
-// read parses the next line that is not blank.
-func (e *Entry) read(lines *bufio.Reader) error {
+// nextLine returns the next line that is not blank.
+func nextLine(lines *bufio.Reader) ([]byte, error) {
 	for {
-		line, err := lines.ReadSlice('\n')
-		if errors.Is(err, bufio.ErrBufferFull) {
-			return skipLine(lines)
-		}
-		if err != nil && !errors.Is(err, io.EOF) {
-			return err
-		}
-		if len(bytes.TrimSpace(line)) > 0 {
-			return e.parse(string(line))
-		}
-		if err != nil {
-			return err
+		switch line, err := lines.ReadSlice('\n'); {
+		case errors.Is(err, bufio.ErrBufferFull):
+			return nil, skipLine(lines)
+		case err != nil && !errors.Is(err, io.EOF):
+			return nil, err
+		case len(bytes.TrimSpace(line)) > 0:
+			return line, nil
+		case err != nil:
+			return nil, err
 		}
 	}
 }

@@ -6,12 +6,11 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-
-	"github.com/tidwall/gjson"
 )
 
-// Request rebuilds the request, with the headers that the log kept and without a body. Its URL has a scheme,
-// and RemoteAddr is the address of Caddy's peer. Caddy logs credentials and cookies as "REDACTED".
+// Request rebuilds the request of an entry from [Parse], with the headers that the log kept and without
+// a body. Its URL has a scheme, and RemoteAddr is the address of Caddy's peer.
+// Caddy logs credentials and cookies as "REDACTED".
 func (e *Entry) Request() (*http.Request, error) {
 	if e.Method == "" || e.Host == "" || e.URI == "" {
 		return nil, errors.New("the log entry lacks the request's method, host or uri")
@@ -24,19 +23,40 @@ func (e *Entry) Request() (*http.Request, error) {
 	if e.TLS {
 		target.Scheme = "https"
 	}
-	logged := gjson.Parse(e.request)
-	r := &http.Request{
-		Method: e.Method, Host: e.Host, RequestURI: e.URI, URL: target,
-		Proto:      logged.Get("proto").Str,
-		RemoteAddr: net.JoinHostPort(logged.Get("remote_ip").Str, logged.Get("remote_port").Str),
-		Header:     http.Header{},
-		Body:       http.NoBody,
-	}
-	r.ProtoMajor, r.ProtoMinor, _ = http.ParseHTTPVersion(r.Proto)
-	for name, values := range members(logged.Get("headers").Raw) {
-		for _, value := range gjson.Parse(values).Array() {
-			r.Header.Add(name, value.Str)
+	r := &http.Request{Method: e.Method, Host: e.Host, RequestURI: e.URI, URL: target, Header: http.Header{}, Body: http.NoBody}
+	var d decoder
+	d.reset([]byte(e.line))
+	for key := range d.keys {
+		if string(key) == "request" {
+			complete(r, &d)
+		} else {
+			d.skip()
 		}
 	}
 	return r, nil
+}
+
+// complete adds what an Entry does not keep of the logged request.
+func complete(r *http.Request, d *decoder) {
+	var ip, port string
+	for key := range d.keys {
+		switch string(key) {
+		case "remote_ip":
+			ip = d.text()
+		case "remote_port":
+			port = d.text()
+		case "proto":
+			r.Proto = d.text()
+		case "headers":
+			for name := range d.keys {
+				for value := range d.texts {
+					r.Header.Add(string(name), value)
+				}
+			}
+		default:
+			d.skip()
+		}
+	}
+	r.RemoteAddr = net.JoinHostPort(ip, port)
+	r.ProtoMajor, r.ProtoMinor, _ = http.ParseHTTPVersion(r.Proto)
 }

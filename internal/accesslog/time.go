@@ -2,8 +2,9 @@ package accesslog
 
 import (
 	"math"
-	"strconv"
 	"time"
+
+	"github.com/go-faster/jx"
 )
 
 // A time outside these years comes from a clock that was not set, or from a damaged line.
@@ -20,9 +21,10 @@ var layouts = []string{
 	"02/Jan/2006:15:04:05 -0700", // common_log
 }
 
-// parseTime returns the zero time for a value that it cannot read or believe.
-func parseTime(value string) time.Time {
-	if written := text(value); written != "" {
+// time returns the zero time for a value that it cannot read or believe.
+func (d *decoder) time() time.Time {
+	if d.json.Next() == jx.String {
+		written := d.text()
 		for _, layout := range layouts {
 			if t, err := time.Parse(layout, written); err == nil && !t.Before(earliest) && t.Before(latest) {
 				return t.UTC()
@@ -30,10 +32,7 @@ func parseTime(value string) time.Time {
 		}
 		return time.Time{}
 	}
-	n, err := strconv.ParseFloat(value, 64)
-	if err != nil {
-		return time.Time{}
-	}
+	n := d.number(math.MaxFloat64)
 	// The unit of unix_seconds_float, unix_milli_float or unix_nano shows in the size of the number.
 	for _, perSecond := range [...]float64{1, 1e3, 1e9} {
 		if seconds := n / perSecond; seconds >= float64(earliest.Unix()) && seconds < float64(latest.Unix()) {
