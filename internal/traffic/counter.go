@@ -4,7 +4,6 @@ package traffic
 
 import (
 	"cmp"
-	"strings"
 	"time"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/accesslog"
@@ -78,7 +77,7 @@ func (c *Counter) Skip(lines accesslog.Skipped) {
 	}
 }
 
-// Add counts one entry, and keeps no reference to it.
+// Add counts one entry.
 func (c *Counter) Add(e *accesslog.Entry) {
 	if !c.selects(e) {
 		return
@@ -173,7 +172,7 @@ func (c *Counter) tallyIn(tallies map[string]*tally, key string, limit int) *tal
 	if len(tallies) >= limit || key == "" || len(key) > maxAgentBytes {
 		return nil
 	}
-	bot := newTally(strings.Clone(key), c.capacity)
+	bot := newTally(key, c.capacity)
 	tallies[bot.name] = bot
 	return bot
 }
@@ -181,7 +180,7 @@ func (c *Counter) tallyIn(tallies map[string]*tally, key string, limit int) *tal
 func (c *Counter) noteName(agent string, bot *tally) {
 	isNew := agent != "" && c.nameOf[agent] == "" && len(c.nameOf) < maxBots && len(agent) <= maxAgentBytes
 	if isNew && c.byName[bot.name] == bot {
-		c.nameOf[strings.Clone(agent)] = bot.name
+		c.nameOf[agent] = bot.name
 	}
 }
 

@@ -36,6 +36,9 @@ func (c *Counter) notes(r *Report) []string {
 		add("The log has no verdict on %s, as the site did not check such claims at the time. They are counted by claim, and are not proved.",
 			plural(unchecked, "request"))
 	}
+	if c.all.WouldRefuse > 0 {
+		add("Without `observe`, the rules would have refused %s.", plural(c.all.WouldRefuse, "more request"))
+	}
 	if r.Requests == 0 && r.LeftOut.OtherSite > 0 {
 		var hosts []string
 		for _, item := range topOf(&c.otherSites).Items {

@@ -10,6 +10,8 @@ import (
 	"github.com/dustin/go-humanize"
 )
 
+const pageRows = 10
+
 var (
 	//go:embed page.html
 	pageSource string
@@ -24,7 +26,8 @@ var inert = strings.NewReplacer("{", "&#123;", "[", "&#91;")
 func (r *Report) WriteHTML(w io.Writer, printable Printable) error {
 	page, err := template.New("page").Funcs(template.FuncMap{
 		"text": printable, "number": number, "plural": plural, "percent": percent, "bytes": humanize.Bytes, "ranked": ranked,
-		"at": func(position float64) string { return fmt.Sprintf("%.2f%%", position) },
+		"brief": func(t table) table { return t.first(pageRows) },
+		"at":    func(position float64) string { return fmt.Sprintf("%.2f%%", position) },
 		"ofBusiest": func(requests uint64) string {
 			return fmt.Sprintf("%.2f%%", 100*float64(requests)/float64(r.Bots[0].Requests))
 		},
@@ -40,7 +43,7 @@ func (r *Report) WriteHTML(w io.Writer, printable Printable) error {
 		Omitted uint64
 		Charts  []chart
 		Tables  []table
-	}{r, r.Bots[:shown], uint64(len(r.Bots) - shown), r.charts(), r.tables(maxItems / 2)})
+	}{r, r.Bots[:shown], uint64(len(r.Bots) - shown), r.charts(), r.tables(pageRows)})
 	if err != nil {
 		return err
 	}

@@ -57,6 +57,8 @@ type Bot struct {
 	// Paths leaves out what impostors fetched.
 	Paths Top[top.Item] `json:"paths"`
 	Rules Top[Rule]     `json:"rules"`
+
+	allRules []Rule
 }
 
 // Top is the start of a top list.
@@ -137,7 +139,7 @@ func (t *tally) report() Bot {
 	return Bot{
 		Name: t.name, Operator: t.operator, Purpose: t.purpose, Counts: t.Counts,
 		Proofs: byValue(&t.proofs), Statuses: byValue(&t.statuses), Failures: byValue(&t.failures),
-		Paths: topOf(&t.paths), Rules: newTop(rules, t.rules.Exact()),
+		Paths: topOf(&t.paths), Rules: newTop(rules, t.rules.Exact()), allRules: rules,
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/top"
+	"github.com/caddy-web-bot-auth/webbotauth/verifier/reason"
 )
 
 const (
@@ -32,7 +33,7 @@ type row struct {
 	More []string
 }
 
-// Requests marks a count that is a lower bound.
+// Requests returns the count, with a mark if it is a lower bound.
 func (r row) Requests() string {
 	if r.Missed > 0 {
 		return "≥" + number(r.Count)
@@ -73,16 +74,13 @@ func plainRow(item top.Item) row { return row{Item: item} }
 // tables returns the lists that have anything to show, with at most n rows each.
 func (r *Report) tables(n int) []table {
 	all := []table{
-		tableOf("Impostors", r.Impostors, func(i Impostor) row { return row{i.Item, []string{strings.Join(i.Claimed, ", ")}} }, "Address", "Posing as"),
+		tableOf("Impostors", r.Impostors, impostorRow, "Address", "Posing as"),
 		tableOf("What impostors asked for", r.ImpostorPaths, plainRow, "Path"),
 		r.ruleTable("Violations of robots.txt", func(rule Rule) bool { return rule.Action == "disallowed" && !rule.Impostors }),
 		r.ruleTable("Refused", func(rule Rule) bool { return rule.Refused }),
 		r.ruleTable("Would have been refused without observe", func(rule Rule) bool { return !rule.Refused }),
 		r.failureTable(),
-		tableOf("Unlisted signers (claims, not proof)", r.Signers, func(s Signer) row {
-			s.Value = shortName(s.Value)
-			return row{s.Item, []string{cmp.Or(string(s.Reason), "not checked")}}
-		}, "Agent", "Reason"),
+		tableOf("Unlisted signers (claims, not proof)", r.Signers, signerRow, "Agent", "Reason"),
 		tableOf("Other clients that failed a proof or met a rule", r.OtherUserAgents, plainRow, "User-Agent"),
 	}
 	if len(r.Sites.Items) > 1 {
@@ -99,32 +97,53 @@ func (r *Report) tables(n int) []table {
 
 func (r *Report) botsAndOthers() []Bot { return append(slices.Clip(r.Bots), r.Others) }
 
+// ruleTable puts all impostors together, so that no real bot is blamed for them.
 func (r *Report) ruleTable(title string, selects func(Rule) bool) table {
-	t := table{Title: title, Columns: []string{"Rule", "Bot"}}
+	t := table{Title: title, Columns: []string{"Rule", "Who"}}
+	byImpostors := map[string]top.Item{}
 	for _, bot := range r.botsAndOthers() {
-		for _, rule := range bot.Rules.Items {
+		for _, rule := range bot.allRules {
 			if !selects(rule) {
 				continue
 			}
-			name := bot.Label()
-			if rule.Impostors {
-				name = "fake " + name
-			}
-			t.Rows = append(t.Rows, row{rule.Item, []string{name}})
 			t.Approximate = t.Approximate || bot.Rules.Approximate
+			if sum := byImpostors[rule.Value]; rule.Impostors {
+				byImpostors[rule.Value] = top.Item{Value: rule.Value, Count: sum.Count + rule.Count, Missed: sum.Missed + rule.Missed}
+			} else {
+				t.Rows = append(t.Rows, row{rule.Item, []string{bot.Label()}})
+			}
 		}
+	}
+	for _, rule := range slices.Sorted(maps.Keys(byImpostors)) {
+		t.Rows = append(t.Rows, row{byImpostors[rule], []string{"impostors"}})
 	}
 	return t
 }
 
 func (r *Report) failureTable() table {
-	t := table{Title: "Why requests were not verified", Columns: []string{"Reason", "Bot"}}
+	t := table{Title: "Why requests are unproved", Columns: []string{"Reason", "Who"}}
 	for _, bot := range r.botsAndOthers() {
 		for _, failure := range ranked(bot.Failures) {
-			t.Rows = append(t.Rows, row{failure.Item, []string{bot.Label()}})
+			if failure.Value != string(reason.Impostor) {
+				t.Rows = append(t.Rows, row{failure.Item, []string{bot.Label()}})
+			}
 		}
 	}
 	return t
+}
+
+func impostorRow(i Impostor) row {
+	const named = 2
+	claimed := strings.Join(i.Claimed[:min(len(i.Claimed), named)], ", ")
+	if len(i.Claimed) > named {
+		claimed += fmt.Sprintf(" and %d more", len(i.Claimed)-named)
+	}
+	return row{i.Item, []string{claimed}}
+}
+
+func signerRow(s Signer) row {
+	s.Value = shortName(s.Value)
+	return row{s.Item, []string{cmp.Or(string(s.Reason), "not checked")}}
 }
 
 // Label is the name to show.

@@ -92,10 +92,10 @@ func (t *tally) resize(capacity int) {
 // label keeps the first operator and purpose that the log gives.
 func (t *tally) label(operator, purpose string) {
 	if t.operator == "" {
-		t.operator = strings.Clone(clip(operator))
+		t.operator = clip(operator)
 	}
 	if t.purpose == "" {
-		t.purpose = strings.Clone(clip(purpose))
+		t.purpose = clip(purpose)
 	}
 }
 

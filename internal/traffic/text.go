@@ -101,7 +101,10 @@ func (t *terminal) details(bot Bot) {
 	t.paragraph("", bot.Label())
 	t.counts("Proofs", bot.Proofs)
 	t.counts("Statuses", bot.Statuses)
-	t.rows(bot.PathTable().first(textPaths))
+	t.counts("Failures", bot.Failures)
+	paths := bot.PathTable().first(textPaths)
+	paths.Omitted = 0 // it goes without saying that there are more
+	t.rows(paths)
 }
 
 // PathTable lists what the bot fetched.

@@ -81,9 +81,9 @@ func newRequest(days float64) *request {
 		return r
 	}
 	r.userAgent = "Mozilla/5.0 AppleWebKit/537.36 (KHTML, like Gecko; compatible; " + r.bot.token + "/1.0)"
-	fakes := 0.04
-	if days > 4.6 && days < 5.3 && r.bot.name == "googlebot" {
-		fakes = 0.85
+	fakes := 0.025
+	if r.bot.name == "googlebot" {
+		fakes += 0.6 * math.Exp(-math.Pow((days-4.95)/0.35, 2))
 	}
 	switch {
 	case r.bot.method == "":
