@@ -24,7 +24,7 @@ func cpuTime() time.Duration {
 func BenchmarkRecord(b *testing.B) {
 	store := open(b, testenv.StartRedis(b).URL())
 	var next atomic.Int64
-	for _, requests := range []int{1, 8, 32, 256} {
+	for _, requests := range []int{1, 16, 256} {
 		b.Run(fmt.Sprint("at-once=", requests), func(b *testing.B) {
 			b.ReportAllocs()
 			start, last := cpuTime(), next.Load()+int64(b.N)

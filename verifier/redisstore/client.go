@@ -27,8 +27,9 @@ func newClient(options *redis.Options, roots *x509.CertPool) *redis.Client {
 	if options.TLSConfig != nil {
 		options.TLSConfig.RootCAs = roots
 	}
-	options.ContextTimeoutEnabled = true
-	options.DialTimeout = exchangeTimeout
+	// These bound each step, not their sum, so a distant server's handshakes can outlast the request
+	// that began them, and serve the next. Connecting with TLS is two or three round trips.
+	options.DialTimeout, options.ReadTimeout, options.WriteTimeout = 3*Timeout, Timeout, Timeout
 	options.MaxRetries = -1 // the pipeline retries, as it knows when that is safe
 	options.MinIdleConns = 0
 	options.Protocol = 2 // with version 3, each round trip also polls for push messages

@@ -3,16 +3,15 @@ package redisstore
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 )
 
-// A command looks for a key, and if ttl is positive, creates it unless it is there. Every command is
+// A command looks for a key, and if it has a time to live, creates it unless it is there. Every command is
 // a SET, since the server's user may be allowed nothing else.
 type command struct {
 	key, value string
-	ttl        time.Duration
+	ttlMillis  int64
 }
 
 // A reply says what a command found.
@@ -24,18 +23,19 @@ type reply struct {
 
 var errUnexpected = errors.New("the server gave an unexpected reply to SET")
 
-// request returns c in the server's terms. Only with get does the reply have the old value.
+// request returns c in the server's terms. Only with get does the reply have the old value. The
+// arguments are pointers so that they need no allocation.
 func (c *command) request(ctx context.Context, get bool) *redis.StringCmd {
-	switch record := c.ttl > 0; {
+	switch record := c.ttlMillis > 0; {
 	case record && get:
-		return redis.NewStringCmd(ctx, "set", c.key, c.value, "nx", "get", "px", c.ttl.Milliseconds())
+		return redis.NewStringCmd(ctx, "set", &c.key, &c.value, "nx", "get", "px", &c.ttlMillis)
 	case record:
-		return redis.NewStringCmd(ctx, "set", c.key, c.value, "nx", "px", c.ttl.Milliseconds())
+		return redis.NewStringCmd(ctx, "set", &c.key, &c.value, "nx", "px", &c.ttlMillis)
 	case get:
 		// This leaves a key that is there untouched, and a missing one expired since 1970.
-		return redis.NewStringCmd(ctx, "set", c.key, c.value, "nx", "get", "pxat", 1)
+		return redis.NewStringCmd(ctx, "set", &c.key, &c.value, "nx", "get", "pxat", 1)
 	}
-	return redis.NewStringCmd(ctx, "set", c.key, c.value, "xx", "keepttl")
+	return redis.NewStringCmd(ctx, "set", &c.key, &c.value, "xx", "keepttl")
 }
 
 // reply reads the answer to c.request.
@@ -49,7 +49,7 @@ func (c *command) reply(answer *redis.StringCmd, get bool) reply {
 		return reply{found: !null, value: value}
 	case !null && value != "OK":
 		return reply{err: errUnexpected}
-	case c.ttl > 0:
+	case c.ttlMillis > 0:
 		return reply{found: null} // NX sets only a missing key
 	}
 	return reply{found: !null} // XX sets only a key that is there

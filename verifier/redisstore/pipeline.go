@@ -21,9 +21,6 @@ const (
 	maxQueued = senders * maxBatch
 	// maxAttempts is enough to go through every idle connection, if the server has closed them all.
 	maxAttempts = senders + 2
-	// exchangeTimeout is longer than any request waits, so that a distant server's handshakes can
-	// finish for the requests that follow.
-	exchangeTimeout = 4 * Timeout
 	// retryGetAfter is how soon a server that refused GET is offered it again, as it may be upgraded.
 	retryGetAfter = time.Minute
 )
@@ -36,12 +33,13 @@ var (
 
 // A pipeline sends the commands of concurrent requests to the server in batches.
 type pipeline struct {
-	client  *redis.Client
-	queue   chan *call
-	ctx     context.Context // ends when the pipeline is closed
-	cancel  context.CancelFunc
-	start   sync.Once
-	running sync.WaitGroup
+	client    *redis.Client
+	queue     chan *call
+	ctx       context.Context // ends when the pipeline is closed
+	cancel    context.CancelFunc
+	start     sync.Once
+	running   sync.WaitGroup
+	gathering sync.Mutex
 }
 
 // A call is a command whose request is waiting for the reply.
@@ -105,18 +103,22 @@ type sender struct {
 
 func (s *sender) run() {
 	batch := make([]*call, 0, maxBatch)
-	for {
-		select {
-		case first := <-s.queue:
-			s.send(s.gather(append(batch, first)))
-		case <-s.ctx.Done():
-			return
-		}
+	for s.ctx.Err() == nil {
+		s.send(s.gather(batch))
 	}
 }
 
-// gather adds the waiting calls to batch.
+// gather waits for a call, and adds all that are waiting to batch. It adds none once the pipeline is closed.
 func (s *sender) gather(batch []*call) []*call {
+	// Two idle senders would split what could be one batch.
+	s.gathering.Lock()
+	defer s.gathering.Unlock()
+	select {
+	case c := <-s.queue:
+		batch = append(batch, c)
+	case <-s.ctx.Done():
+		return batch
+	}
 	// On a busy server this lets the requests that are ready to run join in. An idle one loses nothing.
 	runtime.Gosched()
 	for len(batch) < maxBatch {
@@ -140,7 +142,7 @@ func (s *sender) send(batch []*call) {
 		again := batch[:0]
 		for i, answer := range s.exchange(batch, get) {
 			c := batch[i]
-			r := c.reply(answer, get)
+			r := c.reply(answer.(*redis.StringCmd), get)
 			switch {
 			case r.found && c.lost && !get:
 				c.replies <- reply{err: errLostReply}
@@ -159,15 +161,14 @@ func (s *sender) send(batch []*call) {
 }
 
 // exchange makes one round trip, and returns the answers in the order of batch.
-func (s *sender) exchange(batch []*call, get bool) []*redis.StringCmd {
-	ctx, cancel := context.WithTimeout(s.ctx, exchangeTimeout)
-	defer cancel()
-	pipe, answers := s.client.Pipeline(), make([]*redis.StringCmd, len(batch))
+func (s *sender) exchange(batch []*call, get bool) []redis.Cmder {
+	answers := make([]redis.Cmder, len(batch))
 	for i, c := range batch {
-		answers[i] = c.request(ctx, get)
-		_ = pipe.Process(ctx, answers[i]) // this only queues it
+		answers[i] = c.request(s.ctx, get)
 	}
-	_, _ = pipe.Exec(ctx) // each answer has its own error
+	pipe := s.client.Pipeline()
+	_ = pipe.BatchProcess(s.ctx, answers...) // this only queues them
+	_, _ = pipe.Exec(s.ctx)                  // each answer has its own error
 	return answers
 }
 

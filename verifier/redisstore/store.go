@@ -55,7 +55,7 @@ func (s *Store) Record(_ context.Context, use replay.Use) error {
 	if err != nil {
 		return err
 	}
-	c := command{key: keyOf(use.Nonce), value: newValue(&use), ttl: ttl}
+	c := command{key: keyOf(use.Nonce), value: newValue(&use), ttlMillis: ttl.Milliseconds()}
 	reply := s.pipeline.do(c)
 	switch {
 	case reply.err != nil:

@@ -275,6 +275,13 @@ func TestSilentServerTimesOut(t *testing.T) {
 	if got := concurrently(100, func(i int) error { return store.Record(t.Context(), once(i)) }); got[errTimeout.Error()] != 100 {
 		t.Errorf("got %v", got)
 	}
+	// The silent connections are given up, so a server that answers on new ones is used again.
+	p.stall.Store(nil)
+	for i := 100; store.Record(t.Context(), once(i)) != nil; i++ {
+		if i == 120 {
+			t.Fatal("the store did not recover")
+		}
+	}
 }
 
 func TestClosedStoreFails(t *testing.T) {
