@@ -1,7 +1,6 @@
 package useragent
 
 import (
-	"encoding/binary"
 	"iter"
 	"maps"
 	"math/bits"
@@ -9,14 +8,10 @@ import (
 	"strings"
 )
 
-const slotBits = 11
-
 // An Index finds any of a set of tokens in a header, in time that is linear in the header's length
 // and does not depend on the number of tokens. It is safe for concurrent use, and nil is empty.
 type Index[T any] struct {
-	// slots maps a hash of a word's first three bytes to a place in lengths, or to 0 if no token
-	// starts that way. Nearly every word of a browser's header ends its search here.
-	slots   [1 << slotBits]uint16
+	filter  filter
 	lengths []lengths
 	entries map[string]entry[T]
 }
@@ -40,7 +35,7 @@ func NewIndex[T any](tokens map[string]T) *Index[T] {
 		mark := token[len(key):]
 		x.entries[key] = entry[T]{tokens[token], mark}
 
-		slot := &x.slots[hash(key)]
+		slot := x.filter.slot(key)
 		if *slot == 0 {
 			*slot = uint16(len(x.lengths))
 			x.lengths = append(x.lengths, lengths{})
@@ -75,21 +70,14 @@ func (x *Index[T]) next(header string, from int) (value T, end int) {
 	if x == nil || len(header) < minToken {
 		return value, 0
 	}
-	if from == 0 && x.slots[hash(header)] != 0 {
+	if from == 0 {
 		if value, end = x.match(header, 0); end > 0 {
 			return value, end
 		}
 	}
-	for block := from; block < len(header); block += 8 {
-		for found := separators(eightBytes(header[block:])); found != 0; found &= found - 1 {
-			start := block + bits.TrailingZeros64(found)/8 + 1
-			word := header[start:]
-			if len(word) < minToken || x.slots[hash(word)] == 0 {
-				continue
-			}
-			if value, end = x.match(header, start); end > 0 {
-				return value, end
-			}
+	for start := x.filter.skip(header, from); start+minToken <= len(header); start = x.filter.skip(header, start) {
+		if value, end = x.match(header, start); end > 0 {
+			return value, end
 		}
 	}
 	return value, 0
@@ -98,7 +86,7 @@ func (x *Index[T]) next(header string, from int) (value T, end int) {
 // match returns the longest token at start, and where it ends. The end is 0 if there is none.
 func (x *Index[T]) match(header string, start int) (value T, end int) {
 	text := header[start:]
-	possible := x.lengths[x.slots[hash(text)]]
+	possible := x.lengths[*x.filter.slot(text)]
 	for left := possible.all; left != 0; {
 		n := bits.Len64(left)
 		bit := uint64(1) << (n - 1)
@@ -143,30 +131,4 @@ func endsInLike(text string) bool {
 	text = strings.TrimRight(text, " ")
 	start := len(text) - len("like")
 	return start >= 0 && strings.EqualFold(text[start:], "like") && (start == 0 || endsToken(text[start-1]))
-}
-
-// hash returns the slot for the first three bytes of a word, whatever their letter case.
-func hash(word string) uint32 {
-	head := uint32(word[2])<<16 | uint32(word[1])<<8 | uint32(word[0]) | 0x202020
-	return head * 0x9e3779b1 >> (32 - slotBits)
-}
-
-// eightBytes returns the start of text as a little-endian number, padded with zeros.
-func eightBytes(text string) uint64 {
-	if len(text) >= 8 {
-		return binary.LittleEndian.Uint64([]byte(text))
-	}
-	var block uint64
-	for i := range len(text) {
-		block |= uint64(text[i]) << (8 * i)
-	}
-	return block
-}
-
-// separators sets the top bit of each of eight bytes that is a space, "(" or ";". Testing them
-// together is what keeps a browser's header cheap. A space and "(" differ only in the bit 0x08.
-func separators(block uint64) uint64 {
-	const each, low = 0x0101010101010101, 0x7f7f7f7f7f7f7f7f
-	a, b := block&^(0x08*each)^(' '*each), block^(';'*each)
-	return ^((a&low+low|a)&(b&low+low|b) | low)
 }
