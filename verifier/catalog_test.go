@@ -125,6 +125,21 @@ func TestCatalogIsSortedAndHasNoClash(t *testing.T) {
 	}
 }
 
+func TestCatalogReturnsACopy(t *testing.T) {
+	before, _ := json.Marshal(verifier.Catalog())
+	bots := verifier.Catalog()
+	for _, bot := range bots {
+		clear(bot.UserAgents)
+		clear(bot.RobotsTokens)
+		clear(bot.Addresses)
+		clear(bot.ReverseDNS)
+	}
+	clear(bots)
+	if after, _ := json.Marshal(verifier.Catalog()); !bytes.Equal(before, after) {
+		t.Error("a caller changed the catalog")
+	}
+}
+
 func TestCatalogExamplesClaimTheirBots(t *testing.T) {
 	index := catalogIndex()
 	for _, e := range catalogEntries(t) {

@@ -16,7 +16,10 @@ import (
 
 func flood(format string, n int) iter.Seq[netip.Addr] {
 	return func(yield func(netip.Addr) bool) {
-		for i := 0; i < n && yield(netip.MustParseAddr(fmt.Sprintf(format, i>>16, i&0xffff))); i++ {
+		for i := range n {
+			if !yield(netip.MustParseAddr(fmt.Sprintf(format, i>>16, i&0xffff))) {
+				return
+			}
 		}
 	}
 }

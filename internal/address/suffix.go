@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"golang.org/x/net/idna"
 	"golang.org/x/net/publicsuffix"
@@ -19,7 +20,7 @@ var cloudSuffixes = []string{"googleusercontent.com", "bc.googleusercontent.com"
 // without a leading "*." or outer dots. It refuses a suffix under which anyone can have a name.
 func NormalSuffix(text string) (string, error) {
 	suffix, err := domainNames.ToASCII(strings.Trim(strings.TrimPrefix(text, "*."), "."))
-	if err != nil || strings.HasSuffix(suffix, ".") {
+	if err != nil || !utf8.ValidString(text) || strings.HasSuffix(suffix, ".") {
 		return "", fmt.Errorf("%.80q is not a domain suffix, such as googlebot.com", text)
 	}
 	if _, err := netip.ParseAddr(suffix); err == nil {

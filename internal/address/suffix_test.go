@@ -29,6 +29,7 @@ func TestNormalSuffix(t *testing.T) {
 func FuzzNormalSuffix(f *testing.F) {
 	f.Add("*.GoogleBot.com.")
 	f.Add("googlebot.com。")
+	f.Add("\x84.com")
 	f.Fuzz(func(t *testing.T, text string) {
 		suffix, err := NormalSuffix(text)
 		if err != nil {

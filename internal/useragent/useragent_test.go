@@ -119,7 +119,7 @@ func naive(tokens []string, header string) (found []string) {
 	}
 	header = string(lower)
 	for start := 0; start < len(header); start++ {
-		if start > 0 && !strings.Contains(" ;(", header[start-1:start]) {
+		if start > 0 && !strings.ContainsAny(header[start-1:start], " ;(") {
 			continue
 		}
 		best := ""
@@ -130,7 +130,7 @@ func naive(tokens []string, header string) (found []string) {
 			case '/':
 				fits = fits && strings.HasPrefix(rest, "/")
 			default:
-				fits = fits && (rest == "" || strings.Contains("/ ;(),+", rest[:1]))
+				fits = fits && (rest == "" || strings.ContainsAny(rest[:1], "/ ;(),+"))
 			}
 			if fits && len(Key(token)) > len(Key(best)) {
 				best = token
