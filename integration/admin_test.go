@@ -101,7 +101,8 @@ func TestAccessLog(t *testing.T) {
 	equal(t, "entries with a verdict", r.logCount(`"web_bot_auth":{`), 2)
 	contains(t, r.log(),
 		fmt.Sprintf(`"web_bot_auth":{"verified":true,"status":"verified","reason":"","name":"bot","agent":%q,"domain":"127.0.0.1","keyid":%q,`, bot.ID(), bot.Key.Thumbprint),
-		fmt.Sprintf(`"status":"invalid","reason":"bad_signature","name":"","agent":"","domain":"","keyid":"","operator":"","purpose":"","use":"","method":"","claimed_agent":%q,"detail":"the signature`, bot.ID()))
+		`"status":"invalid","reason":"bad_signature","name":"","agent":"","domain":"","keyid":"","operator":"","purpose":"","use":"","method":"",`,
+		fmt.Sprintf(`"claimed_agent":%q,`, bot.ID()), `"detail":"the signature`)
 }
 
 func TestStatusAndRefresh(t *testing.T) {
@@ -119,9 +120,9 @@ func TestStatusAndRefresh(t *testing.T) {
 	}
 	command := func(wantFailure bool, args ...string) string {
 		t.Helper()
-		output, err := caddyCommand(t, append([]string{"web-bot-auth", "--address", fmt.Sprint("127.0.0.1:", r.admin)}, args...)...).CombinedOutput()
-		equal(t, fmt.Sprint(args, " failed with ", string(output)), err != nil, wantFailure)
-		return regexp.MustCompile(` +`).ReplaceAllString(string(output), " ")
+		output, err := r.adminCommand(args...)
+		equal(t, fmt.Sprint(args, " failed with ", output), err != nil, wantFailure)
+		return regexp.MustCompile(` +`).ReplaceAllString(output, " ")
 	}
 
 	table := command(false, "status")
@@ -152,4 +153,39 @@ func TestRefreshOfAnUnnamedAgent(t *testing.T) {
 		r.refresh(bot.URL)
 		r.expect("unknown_key", bot.Signature().Apply(home()))
 	}
+}
+
+func TestRequestIsCountedOnce(t *testing.T) {
+	r, bot, partner := newRig(t), newBot(t), newBot(t)
+	r.load(`https://a.test {
+		import tls
+		web_bot_auth {
+			agent bot %s
+		}
+		handle {
+			web_bot_auth {
+				agent partner %s
+			}
+			error /error 404
+		}
+		handle_errors {
+			web_bot_auth {
+				agent partner %[2]s
+			}
+		}
+	}`, bot.URL, partner.URL)
+	for _, url := range []string{"https://a.test/", "https://a.test/error"} {
+		r.do(partner.Signature().Apply(get(url)))
+		r.do(testbot.NewSignature(bot.Key, `"https://stranger.example/k"`).Apply(get(url)))
+		r.do(get(url))
+	}
+
+	counted := regexp.MustCompile(`(?m)verdicts_total(\{.*\} [1-9].*)$`).FindAllString(r.askAdmin("GET", "/metrics").body, -1)
+	equal(t, "verdicts", strings.Join(counted, "\n"), `verdicts_total{name="",reason="",status="unsigned"} 2
+verdicts_total{name="",reason="unknown_agent",status="unverified"} 2
+verdicts_total{name="partner",reason="",status="verified"} 2`)
+	equal(t, "timed requests", r.metric("verification_duration_seconds_count"), 4)
+	s := r.status()
+	equal(t, "unlisted claims", fmt.Sprint(s.UnlistedClaims), "[{https://stranger.example/k 2}]")
+	equal(t, "the partner's verdicts", fmt.Sprint(s.Agents[1].Name, s.Agents[1].Verdicts), "partnermap[verified:2]")
 }

@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"testing"
@@ -123,4 +124,61 @@ func TestStalledSendersLoseTheirBuffers(t *testing.T) {
 	equal(t, "refusal", finishRefused().status, http.StatusServiceUnavailable)
 	fmt.Fprint(proxied, content[sent:])
 	equal(t, "answer", finish().body, "unverified:busy "+sha256Field(content))
+}
+
+// stallUpload sends all but the last byte of a body to http://a.test, or as much as the server takes.
+func (r *rig) stallUpload(signed *http.Request, client, body string) {
+	conn := testbot.Must(new(net.Dialer).DialContext(r.t.Context(), "tcp", fmt.Sprint("127.0.0.1:", r.http)))
+	r.t.Cleanup(func() { conn.Close() })
+	_ = conn.SetWriteDeadline(time.Now().Add(2 * time.Second))
+	fmt.Fprintf(conn, "POST / HTTP/1.1\r\nHost: a.test\r\nX-Forwarded-For: %s\r\nContent-Length: %d\r\n%s\r\n", client, len(body), headerLines(signed))
+	_, _ = io.WriteString(conn, body[:len(body)-1])
+}
+
+// Eight bodies of 8 MiB are all that one agent may have buffered.
+func TestStalledUploadsLeaveRoomForTheAgent(t *testing.T) {
+	const url = "http://a.test/"
+	body := strings.Repeat("x", 8<<20)
+	for name, test := range map[string]struct{ spent, redis, noNonce bool }{
+		"a spent signature from many clients":  {spent: true},
+		"the same with Redis":                  {spent: true, redis: true},
+		"fresh signatures from one client":     {},
+		"a reusable signature from one client": {noNonce: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r, bot := newRig(t), newBot(t)
+			if r.global = trustLoopback; test.redis {
+				r.keystoreOpts = "replay_store " + setOnlyRedis(t)
+			}
+			r.load("http://a.test {\nweb_bot_auth {\nagent bot %s\nrequire bot\n}\n}", bot.URL)
+			send := func(req *http.Request) int {
+				req.Header.Set("X-Forwarded-For", remotePeer)
+				defer req.Header.Del("X-Forwarded-For")
+				return r.do(req).status
+			}
+			spent := withDigest(bot.Signature(), url, body)
+			equal(t, "at first", send(spent), http.StatusOK)
+
+			concurrently(8, func(i int) string {
+				switch {
+				case test.spent:
+					r.stallUpload(spent, fmt.Sprint("203.0.113.", i+1), body)
+				case test.noNonce:
+					r.stallUpload(withDigest(bot.Signature().Without("nonce"), url, body), "203.0.113.1", body)
+				default:
+					r.stallUpload(withDigest(bot.Signature(), url, body), "203.0.113.1", body)
+				}
+				return ""
+			})
+			held := -1.0
+			eventually(t, "the server has read what it will", func() bool {
+				time.Sleep(100 * time.Millisecond)
+				before := held
+				held = r.metric("buffered_body_bytes")
+				return held == before
+			})
+			equal(t, "bytes are held for a spent signature", test.spent && held > 0, false)
+			equal(t, "the agent's own request", send(withDigest(bot.Signature(), url, body)), http.StatusOK)
+		})
+	}
 }

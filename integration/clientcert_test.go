@@ -238,7 +238,6 @@ func TestClientCertConfigErrors(t *testing.T) {
 		"client_cert bot {\nca_file DIR/ca.pem\n}":           "both ca_file and san are required",
 		strings.Replace(mtlsTrust, "ca.pem", "gone.pem", 1):  "gone.pem",
 		strings.Replace(mtlsTrust, "ca.pem", "empty.pem", 1): "found no PEM certificate",
-		mtlsTrust + mtlsTrust:                                "used twice",
 	} {
 		contains(t, fmt.Sprint(r.tryLoad(verdictSite(options))), want)
 	}

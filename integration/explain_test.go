@@ -96,7 +96,7 @@ func TestExplainEndpointRevealsNothing(t *testing.T) {
 			got := r.do(signature.Apply(get(explainURL, "Accept", accept, "Cookie", "a=secret", "Authorization", "secret", "X-From-Proxy", "secret")))
 			contains(t, got.body, want)
 			explainLacks(t, got.body, "secret", down.URL)
-			equal(t, "Cache-Control", got.header.Get("Cache-Control"), "no-store")
+			equal(t, "Cache-Control", strings.TrimSuffix(cacheDirectives(got.header), " private"), "no-store")
 			contains(t, got.header.Get("Content-Security-Policy"), "default-src 'none'")
 		}
 	}

@@ -119,3 +119,54 @@ func TestMalformedHeadersAreInvalid(t *testing.T) {
 		}
 	}
 }
+
+// RFC 9651, section 4.2.7, asks parsers to accept this.
+func TestBase64WithoutPadding(t *testing.T) {
+	r, bot := newRig(t), newBot(t)
+	r.serve("agent bot %s", bot.URL)
+	unpadded := strings.NewReplacer("==:", ":", "=:", ":")
+	req := bot.Signature().Apply(home())
+	req.Header.Set("Signature", "sig1="+unpadded.Replace(strings.TrimPrefix(req.Header.Get("Signature"), "sig1=")))
+	r.expect("verified", req)
+
+	digest := "sha-256=" + unpadded.Replace(strings.TrimPrefix(sha256Field("body"), "sha-256="))
+	for body, want := range map[string]string{"body": "verified", "other": "bad_digest"} {
+		r.expect(want, bot.Signature().Cover("content-digest").Apply(request("POST", "https://a.test/", strings.NewReader(body), "Content-Digest", digest)))
+	}
+}
+
+func TestUnknownMemberParameterIsNoFault(t *testing.T) {
+	r, bot := newRig(t), newBot(t)
+	r.serve("agent bot %s", bot.URL)
+	for _, parameters := range []string{";x=1", ";type=directory;x=1", ";type=other"} {
+		member := `"` + bot.URL + `"` + parameters
+		s := testbot.NewSignature(bot.Key, "sig1="+member)
+		s.Components = []string{"@authority"}
+		equal(t, parameters, r.verdict(s.CoverAs(`signature-agent;key="sig1"`, member).Apply(home())).Status, "unverified")
+	}
+}
+
+func TestSignatureThatExpiredExactlyTheSkewAgo(t *testing.T) {
+	r, bot := newRig(t), newBot(t)
+	for _, skew := range []time.Duration{0, time.Minute} {
+		r.serve("agent bot %s\nclock_skew %s", bot.URL, skew)
+		r.warm(bot)
+		r.expect("expired", bot.Signature().Valid(-time.Hour, -skew).Apply(home()))
+		r.expect("expired", bot.Signature().Valid(-time.Hour, -skew).Without("nonce").Apply(home()))
+	}
+}
+
+func TestMistakesInSignatureAgentAreNamedPlainly(t *testing.T) {
+	r, bot := newRig(t), newBot(t)
+	r.load(explainSite, "agent bot "+bot.URL, "")
+	for _, agent := range []string{`"` + bot.URL + `"`, `sig1="` + bot.URL + `"`} {
+		uncovered := testbot.NewSignature(bot.Key, agent)
+		uncovered.Components = []string{"@authority"}
+		contains(t, explained(r, uncovered.Apply(get(explainURL))).Detail, "Signature-Agent is not covered")
+	}
+	for _, url := range []string{bot.URL, bot.ID()} {
+		unquoted := testbot.NewSignature(bot.Key, "sig1="+url)
+		unquoted.Components = []string{"@authority"}
+		contains(t, explained(r, unquoted.CoverAs(`signature-agent;key="sig1"`, url).Apply(get(explainURL))).Detail, "the member needs quotes")
+	}
+}

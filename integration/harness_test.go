@@ -16,6 +16,7 @@ import (
 	"runtime/pprof"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -222,7 +223,7 @@ func (r *rig) run(cmd *exec.Cmd) {
 	before := r.logCount(ready)
 	var output bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &output, &output
-	cmd.Env = append(cmd.Environ(), "XDG_DATA_HOME="+r.dataHome())
+	cmd.Env = append(cmd.Environ(), "XDG_DATA_HOME="+r.dataHome(), "GORACE=halt_on_error=1 atexit_sleep_ms=0")
 	if err := cmd.Start(); err != nil {
 		r.t.Fatal(err)
 	}
@@ -242,6 +243,19 @@ func (r *rig) kill() {
 		_ = r.process.Wait()
 		r.process = nil
 	}
+}
+
+// shutDown stops the process gracefully, and waits until it has ended.
+func (r *rig) shutDown() {
+	r.t.Helper()
+	r.client.CloseIdleConnections()
+	process := r.process.Process
+	if process.Signal(syscall.SIGTERM) != nil { // Windows has no such signal.
+		_, _ = r.tryAdmin("POST", "/stop", nil)
+	}
+	defer time.AfterFunc(30*time.Second, func() { _ = process.Kill() }).Stop()
+	equal(r.t, "the error of Caddy's exit", r.process.Wait(), nil)
+	r.process = nil
 }
 
 func (r *rig) log() string {

@@ -26,7 +26,7 @@ import (
 // Caddy process of its own.
 func slow(t *testing.T) {
 	if testing.Short() {
-		t.Skip("waits for up to a minute")
+		t.Skip("waits for up to two minutes")
 	}
 	t.Parallel()
 }
@@ -344,7 +344,7 @@ func TestHostileDirectories(t *testing.T) {
 
 func TestDiscoveryFlood(t *testing.T) {
 	r, listed, flood := newRig(t), newBot(t), newBot(t)
-	r.keystoreOpts, r.global = "allow_networks 127.0.0.1", "servers {\ntrusted_proxies static 127.0.0.1\n}"
+	r.keystoreOpts, r.global = "allow_networks 127.0.0.1", trustLoopback
 	r.load("http://a.test {\nweb_bot_auth {\nagent listed %s\ndiscover\n}\nrespond {http.webbotauth.status}{http.webbotauth.reason}\n}", listed.URL)
 	total, start, heap := 100_000, time.Now(), testenv.LiveHeap()
 	if testing.Short() {
@@ -417,7 +417,7 @@ func TestKidPassesToANewKey(t *testing.T) {
 
 func TestDiscoveryIsLimitedForEachClient(t *testing.T) {
 	r, bot := newRig(t), newBot(t)
-	r.keystoreOpts, r.global = "allow_networks 127.0.0.1", "servers {\ntrusted_proxies static 127.0.0.1\n}"
+	r.keystoreOpts, r.global = "allow_networks 127.0.0.1", trustLoopback
 	r.serve("discover")
 	// Two host names, so that neither reaches the limit for a host.
 	hosts, n := []string{bot.URL, strings.Replace(bot.URL, "127.0.0.1", "localhost", 1)}, 0
@@ -427,4 +427,41 @@ func TestDiscoveryIsLimitedForEachClient(t *testing.T) {
 	}
 	eventually(t, "one client is refused", func() bool { return discover("198.51.100.1") == "busy" })
 	equal(t, "another client", discover("198.51.100.2"), "verified")
+}
+
+func TestDiscoveryIsLimitedOnAUnixSocket(t *testing.T) {
+	r, bot := newRig(t), newBot(t)
+	r.keystoreOpts = "allow_networks 127.0.0.1"
+	r.serveOnSocket("discover")
+	hosts, start, fetched := []string{bot.URL, strings.Replace(bot.URL, "127.0.0.1", "localhost", 1)}, time.Now(), 0
+	for i := range 40 {
+		if r.verdict(testbot.NewSignature(bot.Key, fmt.Sprintf(`"%s/%d"`, hosts[i%2], i)).Apply(get("http://a.test/"))).Verified {
+			fetched++
+		}
+	}
+	if allowed := 20 + int(time.Since(start).Seconds()); fetched < 20 || fetched > allowed {
+		t.Errorf("%d agents were fetched, where one client's limit allows %d", fetched, allowed)
+	}
+}
+
+func TestEveryKeyWithTheKidIsTried(t *testing.T) {
+	r, bot := newRig(t), newBot(t)
+	r.keystoreOpts = "allow_networks 127.0.0.1"
+	expired, usable := testbot.NewKey(), []*testbot.Key{testbot.NewKey(), testbot.NewKeyFor("ecdsa-p256-sha256"), testbot.NewKey()}
+	jwks := []string{expired.JWK(`"kid":"k"`, `"exp":1000000000`)}
+	for _, key := range usable {
+		jwks = append(jwks, key.JWK(`"kid":"k"`))
+	}
+	bot.Publish(testbot.Set(jwks...))
+	signedBy := func(key *testbot.Key) *http.Request {
+		return testbot.NewSignature(key, `"`+bot.URL+`"`).Param("keyid", "k").Apply(home())
+	}
+	for _, options := range []string{"agent bot " + bot.URL, "registry " + r.write("registry.txt", []byte(bot.URL)), "discover"} {
+		r.serve("%s", options)
+		for _, key := range usable {
+			equal(t, "the key that is named", r.expect("verified", signedBy(key)).KeyID, key.Thumbprint)
+		}
+		equal(t, "an expired key", r.verdict(signedBy(expired)).Status, "invalid")
+		equal(t, "another key", r.verdict(signedBy(testbot.NewKey())).Status, "invalid")
+	}
 }

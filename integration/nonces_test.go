@@ -2,8 +2,10 @@ package integration
 
 import (
 	"fmt"
+	"io/fs"
 	"net"
 	"net/http"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -141,4 +143,100 @@ func TestSilentRedisTimesOut(t *testing.T) {
 	r.serve("agent bot %s", bot.URL)
 	equal(t, "verdicts", concurrently(100, func(int) string { return r.verdict(bot.Signature().Apply(home())).outcome() }),
 		"map[replay_store_unavailable:100]")
+}
+
+func TestNoncesOutliveARestart(t *testing.T) {
+	r, bot := newRig(t), newBot(t)
+	site := verdictSite("agent bot " + bot.URL)
+	var spent []*http.Request
+	for range 3 {
+		r.spawn(site)
+		for _, req := range spent {
+			r.expect("replayed", req)
+		}
+		r.reload(site)
+		spent = append(spent, post(bot.Signature().Valid(0, time.Hour)))
+		r.expect("verified", spent[len(spent)-1])
+		r.shutDown()
+
+		// A config that is only checked must leave the saved nonces alone.
+		output, err := r.validate(site)
+		equal(t, "validate, which printed "+output, err, nil)
+	}
+}
+
+// savedNonces returns the file in which a stopped Caddy has saved its nonces.
+func (r *rig) savedNonces() (path string) {
+	r.t.Helper()
+	_ = filepath.WalkDir(r.dataHome(), func(name string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() && strings.Contains(strings.TrimPrefix(name, r.dir), "nonces") {
+			path = name
+		}
+		return err
+	})
+	if path == "" {
+		r.t.Fatal("no nonces were saved")
+	}
+	return path
+}
+
+func TestDamagedSavedNoncesStopNothing(t *testing.T) {
+	r, bot := newRig(t), newBot(t)
+	site := verdictSite("agent bot " + bot.URL)
+	r.spawn(site)
+	r.warm(bot)
+	r.shutDown()
+	path := r.savedNonces()
+	good := []byte(readText(path))
+	for _, damaged := range [][]byte{good[:len(good)/2], []byte("\x00garbage")} {
+		r.write(testbot.Must(filepath.Rel(r.dir, path)), damaged)
+		r.spawn(site)
+		r.warm(bot)
+		r.kill()
+	}
+}
+
+func TestNonceIsSpentHoweverItsKeyIsTrusted(t *testing.T) {
+	r, bot := newRig(t), newBot(t)
+	r.keystoreOpts = "allow_networks 127.0.0.1"
+	ways := map[string]string{
+		"/listed": "agent bot " + bot.URL, "/discovered": "discover",
+		"/pinned": "key pinned " + r.write("key.pem", bot.Key.PublicPEM()), "/renamed": "key renamed DIR/key.pem",
+		"/registered": "registry " + r.write("registry.txt", []byte(bot.URL)),
+	}
+	var handlers strings.Builder
+	for path, trust := range ways {
+		fmt.Fprintf(&handlers, "web_bot_auth %s {\n%s\nnonce once\n}\n", path, trust)
+	}
+	r.load("https://a.test {\nimport tls\n%simport verdict\n}", &handlers)
+	for first := range ways {
+		signed := bot.Signature().Apply(get("https://a.test" + first))
+		r.expect("verified", signed)
+		for second := range ways {
+			equal(t, first+" and then "+second, r.verdict(sentTo(signed, "https://a.test"+second)).outcome(), "replayed")
+		}
+	}
+}
+
+func TestRaisingClockSkewRevivesNoNonce(t *testing.T) {
+	slow(t)
+	r, bot := newRig(t), newBot(t)
+	r.spawn(verdictSite("clock_skew 0s\nagent bot " + bot.URL))
+	r.warm(bot)
+	forgotten := post(bot.Signature().Valid(0, 3*time.Second))
+	r.expect("verified", forgotten)
+	time.Sleep(15 * time.Second) // long enough for the store to sweep it away
+	held := post(bot.Signature().Valid(0, 3*time.Second))
+	r.expect("verified", held)
+
+	lenient := verdictSite("clock_skew 5m\nagent bot " + bot.URL)
+	r.reload(lenient)
+	time.Sleep(5 * time.Second)
+	for _, when := range []string{"after the reload", "after a restart"} {
+		equal(t, "an old nonce "+when, r.verdict(forgotten).Status, "invalid")
+		equal(t, "a recent nonce "+when, r.verdict(held).Status, "invalid")
+		r.warm(bot)
+		r.shutDown()
+		r.spawn(lenient)
+	}
 }

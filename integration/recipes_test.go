@@ -1,13 +1,10 @@
 package integration
 
 import (
-	"crypto/tls"
-	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
-	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -80,12 +77,12 @@ func (k *kitchen) signed(name string, req *http.Request) *http.Request {
 	return k.bots[name].Signature().Apply(req)
 }
 
-// gives checks the status and the body, and whether the response is private.
+// gives checks the status and the body, and whether a page is private.
 func (k *kitchen) gives(want string, req *http.Request) {
 	k.t.Helper()
 	got := k.do(req)
 	summary := strings.TrimSpace(fmt.Sprint(got.status, " ", got.body))
-	if got.header.Get("Cache-Control") == "private" {
+	if got.status == http.StatusOK && got.header.Get("Cache-Control") == "private" {
 		summary += " (private)"
 	}
 	equal(k.t, req.Method+" "+req.URL.String(), summary, want)
@@ -98,20 +95,20 @@ var recipeTests = map[string]func(*kitchen){
 		k.cook()
 		k.gives("200 articles (private)", k.signed("naver", get(recipeSite)))
 		k.gives("200 (private)", k.signed("duckduckbot", request("HEAD", recipeSite, nil)))
-		k.gives("200 app", k.signed("naver", request("POST", recipeSite, nil)))
-		k.gives("200 app", k.signed("ahrefs", get(recipeSite)))
+		k.gives("200 app (private)", k.signed("naver", request("POST", recipeSite, nil)))
+		k.gives("200 app (private)", k.signed("ahrefs", get(recipeSite)))
 		k.gives("200 app", forged(k.bots["naver"]).Apply(get(recipeSite)))
 	},
 	"Serve bots other content": func(k *kitchen) {
 		k.cook()
 		k.gives("200 prerender (private)", k.signed("exa", get(recipeSite)))
-		k.gives("200 app", k.signed("chatgpt", get(recipeSite)))
+		k.gives("200 app (private)", k.signed("chatgpt", get(recipeSite)))
 	},
 	"Admit one partner's POSTs": func(k *kitchen) {
 		k.cook()
 		full := func() *testbot.Signature { return k.bots["partner"].Signature().Cover("@method", "@path") }
 		const orders = recipeSite + "orders"
-		k.gives("200 app", withDigest(full().Param("nonce", "n"), orders, "order"))
+		k.gives("200 app (private)", withDigest(full().Param("nonce", "n"), orders, "order"))
 		k.gives("429", withDigest(full().Param("nonce", "n"), orders, "order"))
 		k.gives("403", withDigest(full().Without("nonce"), orders, "order"))
 		k.gives("403", withDigest(k.bots["partner"].Signature(), orders, "order"))
@@ -123,7 +120,7 @@ var recipeTests = map[string]func(*kitchen){
 		claiming := func() *http.Request { return get(recipeSite, "User-Agent", "Mozilla/5.0 (compatible; AhrefsBot/7.0)") }
 		k.bots["exa"].Fail()
 		k.cook()
-		k.gives("200 app", k.signed("ahrefs", claiming()))
+		k.gives("200 app (private)", k.signed("ahrefs", claiming()))
 		k.gives("403", claiming())
 		k.gives("403", k.signed("naver", claiming()))
 		k.gives("403", k.signed("exa", claiming()))
@@ -131,31 +128,31 @@ var recipeTests = map[string]func(*kitchen){
 	},
 	"Pass the identity upstream": func(k *kitchen) {
 		k.cook()
-		k.gives("200 app naver", k.signed("naver", get(recipeSite, "Connection", "X-Bot-Name")))
+		k.gives("200 app naver (private)", k.signed("naver", get(recipeSite, "Connection", "X-Bot-Name")))
 		k.gives("200 app", get(recipeSite, "X-Bot-Name", "naver"))
 	},
 	"Ban an agent or a leaked key": func(k *kitchen) {
 		k.swap("NFcWBst6DXG-N35nHdzMrioWntdzNZghQSkjHNMMSjw", k.bots["exa"].Key.Thumbprint)
 		k.cook()
-		for name, want := range map[string]string{"rogue": "403", "exa": "403", "ahrefs": "403", "naver": "200 app"} {
+		for name, want := range map[string]string{"rogue": "403", "exa": "403", "ahrefs": "403", "naver": "200 app (private)"} {
 			k.gives(want, k.signed(name, get(recipeSite)))
 		}
 	},
 	"Limit each bot's rate": func(k *kitchen) {
 		k.cook()
 		for range 60 {
-			k.gives("200 app", k.signed("exa", get(recipeSite)))
+			k.gives("200 app (private)", k.signed("exa", get(recipeSite)))
 			k.gives("200 app", get(recipeSite))
 		}
 		k.gives("429", k.signed("exa", get(recipeSite)))
-		k.gives("200 app", k.signed("naver", get(recipeSite)))
+		k.gives("200 app (private)", k.signed("naver", get(recipeSite)))
 		k.gives("200 app", get(recipeSite))
 	},
 	"Limit a bot to its addresses": func(k *kitchen) {
 		k.global = proxyProtocol
 		k.cook()
 		k.client = k.from("203.0.113.7")
-		k.gives("200 app", k.signed("partner", get(recipeSite)))
+		k.gives("200 app (private)", k.signed("partner", get(recipeSite)))
 		k.client = k.from(remotePeer)
 		k.gives("403", k.signed("partner", get(recipeSite)))
 		k.gives("200 app", get(recipeSite))
@@ -182,18 +179,15 @@ var recipeTests = map[string]func(*kitchen){
 			return sentTo(signed, "http://inner/", "X-Forwarded-Proto", "https", "X-Forwarded-Host", host)
 		}
 		k.client = k.from("10.1.2.3")
-		k.gives("200 app naver", through("example.com"))
+		k.gives("200 app naver (private)", through("example.com"))
 		k.gives("200 app", through("other.example"))
 		k.client = k.from(remotePeer)
 		k.gives("200 app", through("example.com"))
 	},
 	"Run with on-demand TLS": func(k *kitchen) {
 		k.cook()
-		transport, roots := &http.Transport{}, x509.NewCertPool()
-		k.client = k.newClient(transport)
-		roots.AppendCertsFromPEM(testbot.Must(os.ReadFile(filepath.Join(k.dir, "storage", "pki", "authorities", "local", "root.crt"))))
-		transport.TLSClientConfig = &tls.Config{RootCAs: roots, ServerName: "customer.test"}
-		k.gives("200 app naver", k.signed("naver", get("https://customer.test/")))
+		k.trustLocalCA().ServerName = "customer.test"
+		k.gives("200 app naver (private)", k.signed("naver", get("https://customer.test/")))
 		k.gives("200 app", k.signed("naver", get("https://other.test/")))
 	},
 	"Run a cluster": func(k *kitchen) {
@@ -204,19 +198,19 @@ var recipeTests = map[string]func(*kitchen){
 		k.swap("/mnt/shared/caddy", filepath.Join(k.dir, "shared"))
 		k.cook()
 		req := k.signed("naver", request("POST", recipeSite, nil))
-		k.gives("200 app naver", req)
+		k.gives("200 app naver (private)", req)
 
 		k.stop()
 		k.bots["naver"].Fail()
 		k.cook() // as another node would, with nothing in memory
 		k.gives("200 app", req)
-		k.gives("200 app naver", k.signed("naver", get(recipeSite)))
+		k.gives("200 app naver (private)", k.signed("naver", get(recipeSite)))
 	},
 	"Try it in Docker, on plain HTTP": func(k *kitchen) {
 		k.global = proxyProtocol
 		k.cook()
 		k.client = k.from("172.17.0.1")
-		k.gives("200 verified", k.signed("partner", get("http://localhost/")))
+		k.gives("200 verified (private)", k.signed("partner", get("http://localhost/")))
 	},
 }
 

@@ -52,9 +52,9 @@ func TestRequire(t *testing.T) {
 		{withDigest(other.Signature(), "https://a.test/", "too long"), "403 error body_too_large Accept-Signature"},
 		{down.Signature().Apply(home()), "503 error directory_unavailable Retry-After"},
 		{otherDown.Signature().Apply(home()), "403 error directory_unavailable Accept-Signature"},
-		{get(directory), "200 in"},
-		{request("HEAD", directory, nil), "200 "},
-		{get(directory + "?p=123"), "200 in"},
+		{get(directory), "403 error  Accept-Signature"},
+		{request("HEAD", directory, nil), "403  Accept-Signature"},
+		{get(directory + "?p=123"), "403 error  Accept-Signature"},
 		{request("POST", directory, nil), "403 error  Accept-Signature"},
 		{get(directory + "/../../secret"), "403 error  Accept-Signature"},
 		{get("https://a.test/alias"), "403 error  Accept-Signature"},
@@ -119,5 +119,38 @@ func TestChallengeAndVary(t *testing.T) {
 		unsigned, signed := r.do(home()), r.do(bot.Signature().Apply(home()))
 		equal(t, "unsigned", fmt.Sprint(unsigned.status, unsigned.header["Vary"], unsigned.header.Get("Accept-Signature")), "200 [Cookie]"+want)
 		equal(t, "signed", fmt.Sprint(signed.header["Vary"], signed.header.Get("Accept-Signature")), "[Signature Cookie]")
+	}
+}
+
+func TestRequireExemptsOnlyAServedDirectory(t *testing.T) {
+	r := newRig(t)
+	r.write("bot.pem", testbot.NewKey().PrivatePEM())
+	const require, directory = "web_bot_auth {\nrequire *\n}\n", "web_bot_auth_directory {\nkey DIR/bot.pem\n}\n"
+	site := func(host, directives string) string {
+		return "https://" + host + " {\nimport tls\n" + directives + "respond app\n}\n"
+	}
+	for name, test := range map[string]struct {
+		sites  string
+		served bool
+	}{
+		"beside require":         {site("a.test", require+directory), true},
+		"after it in a route":    {site("a.test", "route {\n"+require+directory+"}\n"), true},
+		"in a handle block":      {site("a.test", require+"handle /.well-known/* {\n"+directory+"}\n"), true},
+		"nowhere":                {site("a.test", require), false},
+		"on another site":        {site("a.test", require) + site("b.test", directory), false},
+		"in another handle":      {site("a.test", require+"handle /other/* {\n"+directory+"}\n"), false},
+		"behind the application": {site("a.test", "route {\n"+require+"respond app\n"+directory+"}\n"), false},
+	} {
+		r.load("%s", test.sites)
+		want := map[bool]int{true: http.StatusOK, false: http.StatusForbidden}[test.served]
+		for _, url := range []string{directoryURL, directoryURL + "?p=123"} {
+			got := r.do(get(url))
+			equal(t, name+": status", got.status, want)
+			equal(t, name+": keys in "+got.body, strings.Contains(got.body, `"keys"`), test.served)
+		}
+		equal(t, name+": HEAD", r.do(request("HEAD", directoryURL, nil)).status, want)
+		for _, req := range []*http.Request{request("POST", directoryURL, nil), get(directoryURL + "/../../secret"), get(directoryURL + "/")} {
+			equal(t, name+": the application answers "+req.Method+" "+req.URL.Path, r.do(req).body == "app", false)
+		}
 	}
 }

@@ -117,14 +117,50 @@ func TestCertificateMakesAHostOurs(t *testing.T) {
 	r.expect("unknown_authority", bot.Signature().Apply(get("https://other.test/")))
 }
 
-func TestUnixSocketIsSecure(t *testing.T) {
-	r, bot := newRig(t), newBot(t)
+// serveOnSocket is like serve, for http://a.test on a Unix socket, and points the rig's client there.
+func (r *rig) serveOnSocket(options string) {
 	dir := testbot.Must(os.MkdirTemp("", "s")) // short, as a socket's path must be
-	defer os.RemoveAll(dir)
+	r.t.Cleanup(func() { os.RemoveAll(dir) })
 	socket := filepath.Join(dir, "s")
-	r.load("http://a.test {\nbind unix/%s\nweb_bot_auth {\nagent bot %s\n}\nimport verdict\n}", socket, bot.URL)
+	r.load("http://a.test {\nbind unix/%s\nweb_bot_auth {\n%s\n}\nimport verdict\n}", socket, options)
 	r.client = &http.Client{Transport: &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "unix", socket)
 	}}}
-	r.expect("verified", bot.Signature().Apply(get("http://a.test/")))
+}
+
+func TestUnixSocketIsSecure(t *testing.T) {
+	r, bot := newRig(t), newBot(t)
+	r.serveOnSocket("agent bot " + bot.URL)
+	signed := bot.Signature().Apply(get("http://a.test/"))
+	r.expect("verified", signed)
+	r.expect("replayed", signed) // The peer has no address, so it gets no grace.
+}
+
+// trustLocalCA makes the rig's client trust the certificates that its Caddy issues.
+func (r *rig) trustLocalCA() *tls.Config {
+	transport := &http.Transport{}
+	r.client = r.newClient(transport)
+	transport.TLSClientConfig.RootCAs.AppendCertsFromPEM([]byte(readText(filepath.Join(r.dir, "storage", "pki", "authorities", "local", "root.crt"))))
+	return transport.TLSClientConfig
+}
+
+func TestCertificateThatAnyoneCanOrderProvesNoHost(t *testing.T) {
+	for name, test := range map[string]struct{ address, tls string }{
+		"tls internal":        {"https://", "tls internal {\non_demand\n}"},
+		"an internal issuer":  {"https://", "tls {\nissuer internal\non_demand\n}"},
+		"beside a named host": {"https://, https://b.test", "tls internal {\non_demand\n}"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r, bot := newRig(t), newBot(t)
+			r.spawn(fmt.Sprintf("%s {\n%s\nweb_bot_auth {\nagent bot %s\nauthority a.test\n}\nimport verdict\n}", test.address, test.tls, bot.URL))
+			config := r.trustLocalCA()
+			r.expect("verified", bot.Signature().Apply(home()))
+			r.expect("unknown_authority", bot.Signature().Apply(get("https://other.test/")))
+
+			// The certificate for other.test now exists, and proves no more on a connection for the site's own name.
+			r.client.CloseIdleConnections()
+			config.ServerName = "a.test"
+			r.expect("unknown_authority", bot.Signature().Apply(get("https://other.test/")))
+		})
+	}
 }

@@ -86,3 +86,13 @@ func TestTransportSendsNothingItCannotSign(t *testing.T) {
 	equal(t, "status", r.do(get("http://relay.test/")).status, http.StatusBadGateway)
 	eventually(t, "the log names the component", func() bool { return r.logCount("x-job") > 0 })
 }
+
+func TestTransportSignsTargetsThatAreNotASCII(t *testing.T) {
+	r, bot := newRig(t), newBot(t)
+	for _, component := range []string{"@query", "@target-uri", "@request-target", "@path", `@query-param;name="q"`} {
+		r.load("%s", strings.Replace(verdictSite("agent bot "+bot.URL+"\nrequire_components "+component), "a.test", "127.0.0.1", 1)+
+			relaySite(r, bot, fmt.Sprint("https://127.0.0.1:", r.https), relayTrust+"profile ietf\ncomponents "+component, ""))
+		r.expect("verified", get("http://relay.test/?q=café"))
+		r.expect("verified", get("http://relay.test/café?q=caf%C3%A9&r=東京"))
+	}
+}

@@ -201,3 +201,38 @@ func TestDeniedAgentCannotReturnUnderItsKeysURL(t *testing.T) {
 	r.serve("agent bot https://bot.example {\nkeys_url %s\n}\ndiscover\ndeny bot", bot.URL)
 	r.expect("denied", bot.Signature().Apply(home()))
 }
+
+func TestOperatorsNameHidesTheCatalogs(t *testing.T) {
+	builtin, other, partner := newBot(t), newBot(t), newBot(t)
+	withCatalog(t, agents.Entry{Name: "exa", Operator: "exa", Purpose: "search", URL: builtin.URL}, agents.Entry{Name: "other", URL: other.URL})
+	r := mtlsRig(t)
+	certified := mtlsBot(mtlsCertificate("bot.test"))
+	signed := func() placeholders { return r.verdict(partner.Signature().Apply(home())) }
+	for line, ask := range map[string]func() placeholders{
+		"agent exa " + partner.URL:                               signed,
+		"key exa " + r.write("key.pem", partner.Key.PublicPEM()): signed,
+		strings.Replace(mtlsTrust, "crawler", "exa", 1):          func() placeholders { return certified.client(t, r).verdict(home()) },
+	} {
+		for _, options := range []string{"catalog\n" + line, line + "\ncatalog"} {
+			r.serve("%s", options)
+			got := ask()
+			equal(t, "labels with "+options, got.Name+got.Operator+got.Purpose, "exa")
+			r.expect("unknown_agent", builtin.Signature().Apply(home()))
+			r.warm(other)
+		}
+	}
+}
+
+func TestLinesWithOneNameDescribeOneBot(t *testing.T) {
+	r, bot, pinned := mtlsRig(t), newBot(t), testbot.NewKey()
+	r.serve("key crawler %s\nagent crawler %s {\noperator acme\npurpose search\n}\n%s%s", r.write("key.pem", pinned.PublicPEM()), bot.URL,
+		mtlsTrust, strings.Replace(mtlsTrust, "bot.test", "other.test", 1))
+	for proof, got := range map[string]placeholders{
+		"a fetched key":       r.verdict(bot.Signature().Apply(home())),
+		"a pinned key":        r.verdict(testbot.NewSignature(pinned, "").Apply(home())),
+		"a certificate":       mtlsBot(mtlsCertificate("bot.test")).client(t, r).verdict(home()),
+		"another certificate": mtlsBot(mtlsCertificate("other.test")).client(t, r).verdict(home()),
+	} {
+		equal(t, proof, got.Name+" "+got.Operator+" "+got.Purpose, "crawler acme search")
+	}
+}
