@@ -22,11 +22,11 @@ import (
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testenv"
 )
 
-// slow marks a test that waits for real time to pass. It runs beside the others of its kind, with a
+// slow marks a test that waits for real time to pass, or handles a great deal. It runs beside the others of its kind, with a
 // Caddy process of its own.
 func slow(t *testing.T) {
 	if testing.Short() {
-		t.Skip("waits for up to two minutes")
+		t.Skip("takes up to two minutes")
 	}
 	t.Parallel()
 }

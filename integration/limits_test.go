@@ -19,8 +19,9 @@ import (
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/agents"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/digest"
-	"github.com/caddy-web-bot-auth/webbotauth/internal/directory"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/fetch"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/keys"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/keyset"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/replay"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testenv"
@@ -121,10 +122,14 @@ func TestSoakBodyBudget(t *testing.T) {
 
 func TestSoakNonceLimit(t *testing.T) {
 	capMemory(t)
-	before, until, recorded := testenv.LiveHeap(), time.Now().Add(time.Hour), 0
+	before, now, recorded := testenv.LiveHeap(), time.Now(), 0
 	store := replay.NewMemory(replay.Capacity)
+	record := func(i int) error {
+		share := replay.Share{Class: replay.Named, Name: []string{"a", "b"}[i%2]}
+		return store.Record(t.Context(), replay.Use{Nonce: replay.NewNonce("", strconv.Itoa(i)), Share: share, Created: now, Expires: now.Add(time.Hour), Now: now})
+	}
 	for i := range 10 * replay.Capacity {
-		if store.Record(t.Context(), replay.Use{Nonce: replay.NewNonce("", strconv.Itoa(i)), Share: replay.Share{Name: []string{"a", "b"}[i%2]}, Expires: until, Now: time.Now()}) == nil {
+		if record(i) == nil {
 			recorded++
 		} else if i < replay.Capacity {
 			t.Fatalf("nonce %d was refused", i)
@@ -132,7 +137,7 @@ func TestSoakNonceLimit(t *testing.T) {
 	}
 	size := testenv.LiveHeap() - before
 	t.Logf("%d nonces in %d MiB", recorded, size>>20)
-	if err := store.Record(t.Context(), replay.Use{Nonce: replay.NewNonce("", "0"), Expires: until, Now: time.Now()}); recorded != replay.Capacity || size > 200<<20 || !errors.Is(err, replay.ErrReplayed) {
+	if err := record(0); recorded != replay.Capacity || size > 200<<20 || !errors.Is(err, replay.ErrReplayed) {
 		t.Errorf("the first nonce then gave %v", err)
 	}
 }
@@ -151,15 +156,15 @@ func TestSoakDiscoveryLimits(t *testing.T) {
 	capMemory(t)
 	key := testbot.NewKey()
 	for _, test := range []struct{ urls, padding, atOnce int }{
-		{directory.MaxDiscovered, 0, 32}, {10 * directory.MaxDiscovered, 0, 32}, {10 * 256, keys.MaxSetBytes - 200, 32}, {320, 0, 320},
+		{keyset.MaxDiscovered, 0, 32}, {10 * keyset.MaxDiscovered, 0, 32}, {10 * 256, keys.MaxSetBytes - 200, 32}, {320, 0, 320},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			fetcher := directory.NewFetcher(directory.Options{Transport: everywhere(key.JWK() + strings.Repeat(" ", test.padding))})
-			pool, before := directory.NewDiscovered(), testenv.LiveHeap()
+			fetcher := fetch.NewFetcher(fetch.Options{Transport: everywhere(key.JWK() + strings.Repeat(" ", test.padding))})
+			pool, before := keyset.Discovered(fetcher), testenv.LiveHeap()
 			for first := 0; first < test.urls; first += test.atOnce {
 				n := min(test.atOnce, test.urls-first)
 				got := concurrently(n, func(i int) string {
-					_, err := pool.FindKey(t.Context(), fetcher, testbot.Must(agents.Parse(fmt.Sprintf("https://bot%d.example", first+i))), directory.Query{KeyID: key.Thumbprint, Client: netip.AddrFrom4([4]byte{1, byte(first >> 16), byte(first >> 8), byte(first + i)})})
+					_, err := pool.Find(t.Context(), testbot.Must(agents.Parse(fmt.Sprintf("https://bot%d.example", first+i))), keyset.Query{KeyID: key.Thumbprint, Client: netip.AddrFrom4([4]byte{1, byte(first >> 16), byte(first >> 8), byte(first + i)})})
 					return fmt.Sprint(err)
 				})
 				if !strings.HasPrefix(got, fmt.Sprint("map[<nil>:", min(n, 32))) {
@@ -168,7 +173,7 @@ func TestSoakDiscoveryLimits(t *testing.T) {
 			}
 			size, cached := testenv.LiveHeap()-before, pool.Len()
 			t.Logf("%+v: %d sets in %d MiB", test, cached, size>>20)
-			if cached > directory.MaxDiscovered || size > directory.MaxDiscoveredBytes || (test.urls == directory.MaxDiscovered && cached != test.urls) {
+			if cached > keyset.MaxDiscovered || size > keyset.MaxDiscoveredBytes || (test.urls == keyset.MaxDiscovered && cached != test.urls) {
 				t.Error("the cache is not at its limit")
 			}
 		})

@@ -169,7 +169,7 @@ func TestNoncesOutliveARestart(t *testing.T) {
 func (r *rig) savedNonces() (path string) {
 	r.t.Helper()
 	_ = filepath.WalkDir(r.dataHome(), func(name string, entry fs.DirEntry, err error) error {
-		if err == nil && !entry.IsDir() && strings.Contains(strings.TrimPrefix(name, r.dir), "nonces") {
+		if err == nil && !entry.IsDir() && filepath.Ext(name) != ".lock" && strings.Contains(strings.TrimPrefix(name, r.dir), "nonces") {
 			path = name
 		}
 		return err

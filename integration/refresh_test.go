@@ -4,6 +4,8 @@ import (
 	"crypto/tls"
 	"fmt"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -102,15 +104,25 @@ func TestRefreshFailsForAFileThatItCannotUse(t *testing.T) {
 
 func TestRefreshFailsUnlessItFetched(t *testing.T) {
 	r, bot := newRig(t), newBot(t)
-	r.keystoreOpts = "allow_networks 127.0.0.1"
+	r.global, r.keystoreOpts = trustLoopback, "allow_networks 127.0.0.1\nfetch_timeout 15s"
 	r.serve("discover")
 	r.warm(bot)
-	for range 5 {
-		for range 30 { // These use up the fetches that a discovered host is allowed.
-			r.askAdmin("POST", refreshPath+"?name="+bot.URL)
-		}
-		before := bot.Fetches.Load()
-		output, err := r.adminCommand("refresh", bot.URL)
-		equal(t, "success of a refresh that printed "+output, err == nil, bot.Fetches.Load() > before)
+
+	// Hosts that hang take every slot for discovery.
+	release := make(chan struct{})
+	var waiting sync.WaitGroup
+	defer waiting.Wait()
+	defer close(release)
+	for i := range 40 {
+		hanging, answered := newBot(t), new(atomic.Bool)
+		hanging.Handle(func(http.ResponseWriter, *http.Request) { <-release })
+		waiting.Go(func() {
+			r.do(hanging.Signature().Apply(home("X-Forwarded-For", fmt.Sprint("203.0.113.", i+1))))
+			answered.Store(true)
+		})
+		eventually(t, "the fetch starts or is refused", func() bool { return hanging.Fetches.Load() > 0 || answered.Load() })
 	}
+	before := bot.Fetches.Load()
+	output, err := r.adminCommand("refresh", bot.URL)
+	equal(t, "success of a refresh that printed "+output, err == nil, bot.Fetches.Load() > before)
 }

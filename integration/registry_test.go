@@ -61,6 +61,7 @@ func spawnWithCrowds(r *rig, crowds ...crowd) string {
 }
 
 func TestStoredKeysNeedNoFetchSlot(t *testing.T) {
+	slow(t)
 	r, hanging, healthy := newRig(t), newCrowd(t, 1000), newCrowd(t, 10)
 	site := spawnWithCrowds(r, hanging, healthy)
 	eventually(t, "all is stored", func() bool { return len(r.storedFiles()) == hanging.size+healthy.size })

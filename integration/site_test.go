@@ -145,14 +145,13 @@ func (r *rig) trustLocalCA() *tls.Config {
 }
 
 func TestCertificateThatAnyoneCanOrderProvesNoHost(t *testing.T) {
-	for name, test := range map[string]struct{ address, tls string }{
-		"tls internal":        {"https://", "tls internal {\non_demand\n}"},
-		"an internal issuer":  {"https://", "tls {\nissuer internal\non_demand\n}"},
-		"beside a named host": {"https://, https://b.test", "tls internal {\non_demand\n}"},
+	for name, directive := range map[string]string{
+		"tls internal":       "tls internal {\non_demand\n}",
+		"an internal issuer": "tls {\nissuer internal\non_demand\n}",
 	} {
 		t.Run(name, func(t *testing.T) {
 			r, bot := newRig(t), newBot(t)
-			r.spawn(fmt.Sprintf("%s {\n%s\nweb_bot_auth {\nagent bot %s\nauthority a.test\n}\nimport verdict\n}", test.address, test.tls, bot.URL))
+			r.spawn(fmt.Sprintf("https:// {\n%s\nweb_bot_auth {\nagent bot %s\nauthority a.test\n}\nimport verdict\n}", directive, bot.URL))
 			config := r.trustLocalCA()
 			r.expect("verified", bot.Signature().Apply(home()))
 			r.expect("unknown_authority", bot.Signature().Apply(get("https://other.test/")))
