@@ -54,12 +54,15 @@ func parsePeriod(text string) (time.Duration, bool) {
 	if text != "" && text[0] >= 'a' {
 		text = "1" + text
 	}
-	scale := time.Duration(1)
-	if days, found := strings.CutSuffix(text, "d"); found && strings.Trim(days, "0123456789.") == "" {
-		text, scale = days+"h", day/time.Hour
+	if days, found := strings.CutSuffix(text, "d"); found {
+		n, err := strconv.ParseFloat(days, 64)
+		if err != nil {
+			return 0, false
+		}
+		text = fmt.Sprintf("%fh", n*day.Hours())
 	}
 	period, err := time.ParseDuration(text)
-	return period * scale, err == nil && period > 0 && period <= maxPeriod/scale
+	return period, err == nil && period > 0 && period <= maxPeriod
 }
 
 // spend takes one request from the budget that applies, if any does.

@@ -82,7 +82,7 @@ func ownTokens(bot *verifier.Bot) []string {
 	var tokens []string
 	for _, token := range bot.UserAgents {
 		tokens = append(tokens, useragent.Bare(token))
-		for _, word := range strings.Fields(token) {
+		for word := range strings.FieldsSeq(token) {
 			if word != token && slices.Contains(bot.RobotsTokens, word) {
 				tokens = append(tokens, word)
 			}

@@ -23,8 +23,8 @@ const (
 // File is a parsed robots.txt. It never changes, so any number of sites may share it.
 type File struct {
 	text     string
-	policies map[string]*Policy // by Key
-	senders  *useragent.Index[*Policy]
+	policies map[string]*Policy       // by Key
+	senders  *useragent.Index[string] // finds the keys that count in a User-Agent
 	reported []string
 	skipped  int
 }

@@ -220,9 +220,11 @@ func TestPolicyOfSender(t *testing.T) {
 		"Spider/2": true,
 		"Sogou web spider/4.0(+http://www.sogou.com/docs/help/)": false,
 		"Mozilla/5.0 (X11) Code/1.96.0 Chrome/128.0":             false,
-		"NotScrapy/1": false,
-		"*":           false,
-		"":            false,
+		"Mozilla/5.0 (Linux; Android 9; Spider) Chrome/120.0":    false,
+		"Spider Solitaire/5 CFNetwork/1490":                      false,
+		"NotScrapy/1":                                            false,
+		"*":                                                      false,
+		"":                                                       false,
 	} {
 		if got := f.PolicyOfSender(header) != nil; got != named {
 			t.Errorf("%q: got %v", header, got)

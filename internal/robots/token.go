@@ -1,15 +1,24 @@
 package robots
 
-import "github.com/caddy-web-bot-auth/webbotauth/internal/useragent"
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/caddy-web-bot-auth/webbotauth/internal/useragent"
+)
 
 // Anyone is the token of the groups for bots that no other group names.
 const Anyone = "*"
 
 var inToken = newByteSet(alphanumeric + "-_.! ")
 
-// longerNames are search engines' tokens that end in the name of another bot. Lists of AI crawlers
-// have one called Spider.
-var longerNames = []string{"sogou web spider", "sogou pic spider", "sogou news spider"}
+// Lists of AI crawlers name bots called Spider and LCC. Those words are also in the names of phones
+// and in "Sogou web spider", so they count only where a client gives them as its whole name.
+var (
+	commonWords = []string{"spider", "lcc"}
+	asWholeName = regexp.MustCompile(`(?i)(^|compatible; ?)(` + strings.Join(commonWords, "|") + `)($|[/;)]| \()`)
+)
 
 // Key returns the name by which a product token, or the value of a User-agent line, is compared:
 // in lower case, and without a version or comment. It is empty if the text names nothing.
@@ -43,26 +52,28 @@ func (f *File) Policy(token string) *Policy {
 // PolicyOfSender returns the rules for the first product token in a User-Agent header that a group
 // names, or nil if there is none. The tokens that people's browsers and apps send never count.
 func (f *File) PolicyOfSender(userAgent string) *Policy {
-	for p := range f.senders.All(userAgent) {
-		if p != nil {
-			return p
+	common := ""
+	for key := range f.senders.All(userAgent) {
+		if !slices.Contains(commonWords, key) {
+			return f.policies[key]
 		}
+		common = key
+	}
+	if common != "" && asWholeName.MatchString(userAgent) {
+		return f.policies[common]
 	}
 	return nil
 }
 
-func indexSenders(policies map[string]*Policy) *useragent.Index[*Policy] {
-	senders := map[string]*Policy{}
-	for key, p := range policies {
-		if key != Anyone && !useragent.IsBrowserToken(key) {
-			senders[key] = p
+func indexSenders(policies map[string]*Policy) *useragent.Index[string] {
+	senders := map[string]string{}
+	for key := range policies {
+		if key != Anyone && (!useragent.IsBrowserToken(key) || slices.Contains(commonWords, key)) {
+			senders[key] = key
 		}
 	}
 	if len(senders) == 0 {
 		return nil
-	}
-	for _, key := range longerNames {
-		senders[key] = policies[key]
 	}
 	return useragent.NewIndex(senders)
 }
