@@ -7,8 +7,11 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"slices"
 	"strconv"
+	"strings"
+	"unicode"
 
 	"golang.org/x/net/http/httpguts"
 
@@ -19,11 +22,12 @@ import (
 // MaxBufferedBody bounds a body that must be held in memory to digest it: one without GetBody.
 const MaxBufferedBody = 64 << 20
 
-// outgoing describes the request as net/http will send it.
+// outgoing makes the request fit to sign, and describes it as net/http will send it.
 func outgoing(r *http.Request) (httpsig.Message, error) {
 	if r.URL == nil || (r.URL.Scheme != "https" && r.URL.Scheme != "http") {
 		return httpsig.Message{}, errors.New("the request's URL must start with https:// or http://")
 	}
+	r.URL = percentEncoded(r.URL)
 	host, err := httpguts.PunycodeHostPort(cmp.Or(r.Host, r.URL.Host))
 	if r.Header == nil {
 		r.Header = http.Header{}
@@ -32,6 +36,35 @@ func outgoing(r *http.Request) (httpsig.Message, error) {
 		Method: cmp.Or(r.Method, http.MethodGet), Scheme: r.URL.Scheme, Host: host, Target: r.URL.RequestURI(), Header: r.Header,
 	}, err
 }
+
+// percentEncoded returns u with its path and query in ASCII, as a signature base must be. net/http
+// would send a query such as ?q=café as it stands. The caller's URL may be shared, so it is not changed.
+func percentEncoded(u *url.URL) *url.URL {
+	encoded := *u
+	encoded.Opaque, encoded.RawPath, encoded.RawQuery = escapeRaw(u.Opaque), escapeRaw(u.RawPath), escapeRaw(u.RawQuery)
+	if encoded == *u {
+		return u
+	}
+	return new(encoded)
+}
+
+// escapeRaw percent-encodes spaces and the bytes outside ASCII, and leaves all else as it was written.
+func escapeRaw(text string) string {
+	if !strings.ContainsFunc(text, isRaw) {
+		return text
+	}
+	var escaped []byte
+	for _, b := range []byte(text) {
+		if isRaw(rune(b)) {
+			escaped = fmt.Appendf(escaped, "%%%02X", b)
+		} else {
+			escaped = append(escaped, b)
+		}
+	}
+	return string(escaped)
+}
+
+func isRaw(r rune) bool { return r == ' ' || r > unicode.MaxASCII }
 
 // prepare makes the covered fields what net/http will send, and returns the components that apply to r.
 func (s *Signer) prepare(r *http.Request) ([]httpsig.Component, error) {

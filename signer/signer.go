@@ -155,7 +155,8 @@ func (s *Signer) CoversBody() bool {
 }
 
 // Sign sets the signature headers of an outgoing request, with a fresh nonce, in place of any that
-// it has. Covered parts of the request must not change afterwards.
+// it has. It percent-encodes any space or non-ASCII character in the path and query, so that they can
+// be covered. Covered parts of the request must not change afterwards.
 func (s *Signer) Sign(r *http.Request) error {
 	message, err := outgoing(r)
 	if err != nil {

@@ -7,10 +7,13 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"pgregory.net/rapid"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/keys"
@@ -85,6 +88,38 @@ func TestStreamedBodyArrivesWhole(t *testing.T) {
 	if got := send(t, newClient(t, "content-digest"), r); got != body {
 		t.Errorf("got %d of %d bytes", len(got), len(body))
 	}
+}
+
+func TestRawTargetIsSentPercentEncoded(t *testing.T) {
+	for _, protocol := range []string{"HTTP/1.1", "HTTP/2.0"} {
+		url := site(t, protocol, func(w http.ResponseWriter, r *http.Request) { _, _ = io.WriteString(w, r.RequestURI) })
+		client := newClient(t, "@path", "@query", "@target-uri")
+		for target, want := range map[string]string{
+			"/?q=café":              "/?q=caf%C3%A9",
+			"/a%2Fb/é?a b=%zz|\xff": "/a%2Fb/%C3%A9?a%20b=%zz|%FF",
+			"/?q=caf%c3%a9":         "/?q=caf%c3%a9",
+		} {
+			r := newRequest(t, http.MethodGet, url+target, nil)
+			before := *r.URL
+			if got := send(t, client, r); got != want || *r.URL != before {
+				t.Errorf("%s %q: the site got %q, want %q; the caller's URL is now %s", protocol, target, got, want, r.URL)
+			}
+		}
+	}
+}
+
+func TestAnyQueryCanBeCoveredAndKeepsItsMeaning(t *testing.T) {
+	s := testbot.Must(signer.New(signer.Config{Key: key.Private, Components: []string{"@query"}}))
+	rapid.Check(t, func(rt *rapid.T) {
+		query := rapid.StringMatching(`[^\x00-\x1f\x7f%#]*`).Draw(rt, "query")
+		r := newRequest(t, http.MethodGet, "https://a.test/?"+query, nil)
+		if err := s.Sign(r); err != nil {
+			rt.Fatal(err)
+		}
+		if got := testbot.Must(url.PathUnescape(r.URL.RawQuery)); got != query {
+			rt.Fatalf("the query now means %q", got)
+		}
+	})
 }
 
 func TestSilentRetryIsNoReplay(t *testing.T) {
