@@ -37,15 +37,15 @@ func (w *walkthrough) blocks(heading, language string) (blocks []string) {
 	return blocks
 }
 
+func (w *walkthrough) command(script string) *exec.Cmd {
+	cmd := exec.CommandContext(w.t.Context(), testenv.Program(w.t, "sh"), "-c", script)
+	cmd.Dir, cmd.Env = w.dir, []string{"PATH=" + w.path, "HOME=" + w.dir, asCaddy + "=1", "CURL_CA_BUNDLE=ca.pem"}
+	return cmd
+}
+
 func (w *walkthrough) shell(heading string) string {
 	w.t.Helper()
-	cmd := exec.CommandContext(w.t.Context(), testenv.Program(w.t, "sh"), "-c", w.blocks(heading, "sh")[0])
-	cmd.Dir, cmd.Env = w.dir, []string{"PATH=" + w.path, "HOME=" + w.dir, asCaddy + "=1", "CURL_CA_BUNDLE=ca.pem"}
-	output, err := cmd.CombinedOutput()
-	if err != nil {
-		w.t.Fatalf("%s: %v\n%s", heading, err, output)
-	}
-	return string(output)
+	return outputOf(w.t, w.command(w.blocks(heading, "sh")[0]))
 }
 
 func TestWalkthrough(t *testing.T) {
@@ -58,8 +58,8 @@ func TestWalkthrough(t *testing.T) {
 			"check https://bot.example", "check --ca-file ca.pem "+agent,
 			"https://bot.example", agent, "bot.example {", agent+" {\nimport tls",
 			"reverse_proxy https://example.com", "reverse_proxy "+target, "https://example.com", target,
-			"http://example.com", "http://localhost", "example.com {", target+" {\nimport tls",
-			":8080", fmt.Sprint(":", bot.http), ":443", fmt.Sprint(":", site.https),
+			"example.com {", target+" {\nimport tls",
+			":8080", fmt.Sprint(":", bot.http), "web-bot-auth proxy", fmt.Sprint("web-bot-auth proxy --ca-file ca.pem --listen 127.0.0.1:", bot.http),
 			"\tkey ", "\tkey DIR/", "transport web_bot_auth {", "transport web_bot_auth {\n"+relayTrust,
 		),
 	}
@@ -74,9 +74,10 @@ func TestWalkthrough(t *testing.T) {
 
 	site.spawn(caddyfile("Register it"))
 	equal(t, "curl", w.shell("Sign with curl"), "verified")
-	bot.load("%s", published+caddyfile("Relay to any host"))
-	equal(t, "relay to any host", w.shell("Relay to any host"), "verified")
-	equal(t, "a tunnel", bot.do(request(http.MethodConnect, "http://localhost", nil)).status, http.StatusMethodNotAllowed)
+	steps := w.blocks("Sign everything with the proxy", "sh")
+	proxy := startProxy(bot, w.command("exec "+steps[0]))
+	equal(t, "proxy", outputOf(t, w.command(steps[1])), "verified")
+	proxy.stop()
 
 	// From here on a Go program sends requests without a pause, and every one must be verified.
 	var client atomic.Pointer[http.Client]

@@ -20,7 +20,7 @@ import (
 
 // Commands returns the subcommands.
 func Commands() []*cobra.Command {
-	return []*cobra.Command{keygenCommand(), jwksCommand(), signCommand(), checkCommand(), explainCommand(), reportCommand()}
+	return []*cobra.Command{keygenCommand(), jwksCommand(), signCommand(), proxyCommand(), checkCommand(), explainCommand(), reportCommand()}
 }
 
 // Printable escapes whatever in text a terminal would act on.

@@ -12,16 +12,13 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/net/http/httpguts"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
-	"github.com/caddy-web-bot-auth/webbotauth/signer"
 )
 
 type signOptions struct {
-	config            signer.Config
-	key, method, body string
-	headers           []string
+	signerOptions
+	method, body string
 }
 
 func signCommand() *cobra.Command {
@@ -38,27 +35,18 @@ They have a nonce, so they work once. Nothing is sent.`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error { return o.run(cmd, args[0]) },
 	}
+	o.addFlags(cmd)
 	flags := cmd.Flags()
-	flags.StringVar(&o.key, "key", "", "`FILE` of the private key: PEM or a JWK")
-	flags.StringVar(&o.config.Agent, "agent", "", "the bot's origin or key-set `URL`, to send as Signature-Agent")
-	flags.StringVar((*string)(&o.config.Profile), "profile", string(signer.Cloudflare), "cloudflare or ietf")
 	flags.StringVarP(&o.method, "method", "X", "", "the request's method (default GET, or POST with --body)")
 	flags.StringVar(&o.body, "body", "", "`FILE` of the body to cover with Content-Digest; - is standard input")
-	flags.StringArrayVar(&o.config.Components, "component", nil, "a further `NAME` to cover, such as @method, @path or a header; may be repeated")
-	flags.StringArrayVarP(&o.headers, "header", "H", nil, "a header `LINE` to print as well, so that it can be covered")
-	flags.DurationVar(&o.config.Lifetime, "lifetime", signer.DefaultLifetime, "how long the signature is valid")
-	cobra.CheckErr(cmd.MarkFlagRequired("key"))
 	return cmd
 }
 
-func (o *signOptions) run(cmd *cobra.Command, target string) (err error) {
-	if o.config.Key, err = signer.LoadKey(o.key); err != nil {
-		return err
-	}
+func (o *signOptions) run(cmd *cobra.Command, target string) error {
 	if o.body != "" {
 		o.config.Components = append(o.config.Components, "content-digest")
 	}
-	s, err := signer.New(o.config)
+	s, err := o.newSigner()
 	if err != nil {
 		return err
 	}
@@ -74,8 +62,12 @@ func (o *signOptions) run(cmd *cobra.Command, target string) (err error) {
 	} else if err != nil {
 		return err
 	}
-	if coversPath.MatchString(r.Header.Get("Signature-Input")) && respelledByCurl.MatchString(target) {
-		return fmt.Errorf("curl would respell the path that is signed; use this target for both: %s", respelled(target))
+	input := r.Header.Get("Signature-Input")
+	if coversPath.MatchString(input) && dotSegment.MatchString(target) {
+		return fmt.Errorf("curl would respell the path that is signed; use this target for both: %s", withoutDotSegments(target))
+	}
+	if (coversPath.MatchString(input) && rawInPath.MatchString(target)) || (coversQuery.MatchString(input) && rawInQuery.MatchString(target)) {
+		cmd.PrintErrf("The URL is signed percent-encoded, so send the request to %s://%s%s\n", r.URL.Scheme, Printable(r.URL.Host), r.URL.RequestURI())
 	}
 	var out strings.Builder
 	_ = r.Header.Write(&out) // into memory
@@ -84,12 +76,14 @@ func (o *signOptions) run(cmd *cobra.Command, target string) (err error) {
 }
 
 var (
-	coversPath      = regexp.MustCompile(`"@(path|target-uri|request-target)"`)
-	respelledByCurl = regexp.MustCompile(`^[^?#]*([^!-~]|/\.\.?([/?#]|$))`)
+	coversPath  = regexp.MustCompile(`"@(path|target-uri|request-target)"`)
+	coversQuery = regexp.MustCompile(`"@(query|target-uri|request-target)"`)
+	dotSegment  = regexp.MustCompile(`^[^?#]*/\.\.?([/?#]|$)`)
+	rawInPath   = regexp.MustCompile(`^[^?#]*[^!-~]`)
+	rawInQuery  = regexp.MustCompile(`^[^#]*\?[^#]*[^!-~]`)
 )
 
-// respelled escapes the path and removes its dot segments.
-func respelled(target string) *url.URL {
+func withoutDotSegments(target string) *url.URL {
 	u, _ := url.Parse(target) // a request was made of it
 	return u.ResolveReference(u)
 }
@@ -116,15 +110,11 @@ func (o *signOptions) request(cmd *cobra.Command, target string) (*http.Request,
 		return nil, fmt.Errorf("the target %q is not a URL such as https://example.com/", target)
 	}
 	// curl sends characters such as "|" as they are written, where net/url would escape them.
-	if path := r.URL.RawPath; !strings.HasPrefix(path, "//") && !strings.ContainsFunc(path, func(c rune) bool { return c <= ' ' || c > '~' }) {
+	if path := r.URL.RawPath; !strings.HasPrefix(path, "//") {
 		r.URL.Opaque = path
 	}
-	for _, line := range o.headers {
-		name, value, found := strings.Cut(line, ":")
-		if !found || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) || strings.TrimSpace(value) == "" { // curl sends no empty header
-			return nil, fmt.Errorf(`the header %q is not of the form "Name: value"`, line)
-		}
-		r.Header.Add(name, strings.TrimSpace(value))
+	if r.Header, err = o.header(); err != nil {
+		return nil, err
 	}
 	r.Host = cmp.Or(r.Header.Get("Host"), r.Host)
 	return r, nil
