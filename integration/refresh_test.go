@@ -3,6 +3,7 @@ package integration
 import (
 	"crypto/tls"
 	"fmt"
+	"net/http"
 	"strings"
 	"sync"
 	"sync/atomic"

@@ -51,7 +51,7 @@ func spawnWithCrowds(r *rig, crowds ...crowd) string {
 	for _, c := range crowds {
 		list.WriteString(c.list())
 	}
-	r.keystoreOpts = "allow_networks 127.0.0.1"
+	r.keystoreOpts += "\nallow_networks 127.0.0.1"
 	site := verdictSite("registry " + r.write("registry.txt", []byte(list.String())))
 	r.spawn(site)
 	for _, c := range crowds {
@@ -76,6 +76,7 @@ func TestStoredKeysNeedNoFetchSlot(t *testing.T) {
 func TestHangingHostLeavesCachedAgentsVerifying(t *testing.T) {
 	slow(t)
 	r, hanging, healthy := newRig(t), newCrowd(t, 2000), newCrowd(t, 10)
+	r.keystoreOpts = "fetch_timeout 1m"
 	spawnWithCrowds(r, hanging, healthy)
 	hanging.hang()
 	for start := time.Now(); time.Since(start) < 70*time.Second && !t.Failed(); time.Sleep(time.Second) {
