@@ -3,6 +3,7 @@ package fetch
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -22,34 +23,48 @@ import (
 
 const userAgent = "caddy-web-bot-auth (key directory fetcher)"
 
-// client makes the HTTP requests. It holds transports rather than [http.Client] values, because a
-// redirect may have to change from one to the other.
+// client makes the HTTP requests. It does without [http.Client], because a redirect may need another
+// transport than the request before it.
 type client struct {
-	open    http.RoundTripper // reaches any address
-	guarded http.RoundTripper // reaches public addresses and allowed networks
-	timeout time.Duration
+	timeout  time.Duration
+	roots    func() *x509.CertPool
+	proxy    func(*url.URL) (*url.URL, error)
+	check    dialCheck
+	override http.RoundTripper
 }
 
 func newClient(o Options) *client {
-	if o.Transport != nil {
-		return &client{o.Transport, o.Transport, o.Timeout}
+	if o.CurrentRoots == nil {
+		o.CurrentRoots = func() *x509.CertPool { return o.Roots }
 	}
-	proxy := httpproxy.FromEnvironment().ProxyFunc()
-	open := newTransport(o, nil)
-	open.Proxy = func(r *http.Request) (*url.URL, error) { return proxy(r.URL) }
-	// The guarded one has no proxy: the check would see the proxy's address, not the host's.
-	return &client{open, newTransport(o, addressCheck(o.AllowNetworks)), o.Timeout}
+	return &client{
+		timeout: o.Timeout, roots: o.CurrentRoots, override: o.Transport,
+		proxy: httpproxy.FromEnvironment().ProxyFunc(), check: addressCheck(o.AllowNetworks),
+	}
 }
 
-func newTransport(o Options, check dialCheck) *http.Transport {
-	return &http.Transport{
-		// net/http lets a dial outlive its request, so the dial needs timeouts of its own.
-		DialContext:            (&net.Dialer{Timeout: o.Timeout, Control: check}).DialContext,
-		TLSHandshakeTimeout:    o.Timeout,
-		TLSClientConfig:        &tls.Config{RootCAs: o.Roots},
-		MaxResponseHeaderBytes: 32 << 10,
-		DisableKeepAlives:      true, // a URL is fetched about once a minute at most
+// transport serves one request, since a URL is fetched about once a minute at most. A guarded one
+// reaches only public addresses and allowed networks. It has no proxy, as the check would see the
+// proxy's address and not the host's.
+func (c *client) transport(guarded bool) http.RoundTripper {
+	if c.override != nil {
+		return c.override
 	}
+	// net/http lets a dial outlive its request, so the dial needs timeouts of its own.
+	dialer := &net.Dialer{Timeout: c.timeout}
+	t := &http.Transport{
+		DialContext:            dialer.DialContext,
+		TLSHandshakeTimeout:    c.timeout,
+		TLSClientConfig:        &tls.Config{RootCAs: c.roots()},
+		MaxResponseHeaderBytes: 32 << 10,
+		DisableKeepAlives:      true,
+	}
+	if guarded {
+		dialer.Control = c.check
+	} else {
+		t.Proxy = func(r *http.Request) (*url.URL, error) { return c.proxy(r.URL) }
+	}
+	return t
 }
 
 type dialCheck func(network, address string, _ syscall.RawConn) error
@@ -147,11 +162,7 @@ func (c *client) exchange(ctx context.Context, req request, target *url.URL) (*h
 		r.SetBasicAuth(target.User.Username(), password)
 	}
 
-	transport := c.open
-	if req.guarded {
-		transport = c.guarded
-	}
-	resp, err := transport.RoundTrip(r)
+	resp, err := c.transport(req.guarded).RoundTrip(r)
 	if err != nil {
 		return nil, nil, err
 	}

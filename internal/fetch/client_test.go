@@ -2,14 +2,17 @@ package fetch
 
 import (
 	"crypto/tls"
+	"crypto/x509"
 	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
+	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/caddy-web-bot-auth/webbotauth/internal/pemcerts"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
 )
 
@@ -86,6 +89,32 @@ func TestRedirects(t *testing.T) {
 		}
 		if !strings.HasSuffix(got, test.want) {
 			t.Errorf("%s: got %s, want %s", test.name, got, test.want)
+		}
+	}
+}
+
+func TestReplacedCAFileAppliesToTheNextFetch(t *testing.T) {
+	ca, path := testbot.NewCA(), filepath.Join(t.TempDir(), "ca.pem")
+	host := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	host.TLS = &tls.Config{Certificates: []tls.Certificate{ca.Server("127.0.0.1")}}
+	host.StartTLS()
+	defer host.Close()
+
+	for _, parse := range []func([]byte) (*x509.CertPool, error){pemcerts.Parse, pemcerts.ParseWithSystem} {
+		var roots *Document[x509.CertPool]
+		f := NewFetcher(Options{CurrentRoots: func() *x509.CertPool { return roots.Status().Value }})
+		write(t, path, string(ca.PEM()))
+		roots = testbot.Must(Open(f, &Kind[x509.CertPool]{Limit: pemcerts.MaxBytes, Parse: parse}, path, Forever))
+		page := testbot.Must(Open(f, textKind(), host.URL, 0))
+		if err := page.Refresh(t.Context()); err != nil {
+			t.Errorf("with the host's CA: %v", err)
+		}
+		write(t, path, string(testbot.NewCA().PEM()))
+		if err := roots.Refresh(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		if err := page.Refresh(t.Context()); !strings.Contains(fmt.Sprint(err), "certificate") {
+			t.Errorf("with another CA: %v", err)
 		}
 	}
 }

@@ -36,6 +36,8 @@ type Options struct {
 	Cache *Cache
 	// Roots are the trusted certificate authorities; nil means the system's.
 	Roots *x509.CertPool
+	// CurrentRoots, if set, is asked for each request in place of Roots, for a CA file that may change.
+	CurrentRoots func() *x509.CertPool
 	// AllowNetworks are the non-public ranges that a [Pool] and a redirect may reach.
 	AllowNetworks []netip.Prefix
 	// Timeout bounds a fetch, the reading of a file and a call to Storage. It defaults to [DefaultTimeout].

@@ -38,6 +38,16 @@ func Parse(text []byte) (*x509.CertPool, error) {
 	return roots.Pool, err
 }
 
+// ParseWithSystem returns the certificates in PEM text besides the system's.
+func ParseWithSystem(text []byte) (*x509.CertPool, error) {
+	pool, err := x509.SystemCertPool()
+	if err != nil {
+		return nil, err
+	}
+	roots, err := add(pool, text)
+	return roots.Pool, err
+}
+
 func read(pool *x509.CertPool, path string) (Roots, error) {
 	return textfile.Parse(path, MaxBytes, func(text []byte) (Roots, error) { return add(pool, text) })
 }
