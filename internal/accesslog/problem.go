@@ -23,19 +23,22 @@ const (
 
 func (p Problem) Error() string { return "the line is " + string(p) }
 
-// Fix says how to get a log that can be read. It is empty for a problem that a good log can have too.
-func (p Problem) Fix() string {
+// isFormat is false for the problems that a log in the right format can have too.
+func (p Problem) isFormat() bool { return p != ErrCut && p != ErrTooLong && p != ErrOtherEntry }
+
+// fix says how to get a log that can be read.
+func (p Problem) fix() string {
 	switch p {
+	case ErrOtherEntry:
+		return "Caddy writes an access log for each site that has the `log` directive"
 	case ErrConsole, ErrCommonLog:
 		return "set `format json` in the site's `log` block"
 	case ErrPrefixed:
 		return "remove the prefix, as `journalctl -o cat` and `docker compose logs --no-log-prefix` do"
 	case ErrBinary:
 		return "unpack the file first, unless it is compressed with gzip or zstd alone"
-	case ErrNotJSON:
-		return "give Caddy's JSON access log, which has one entry on each line"
 	default:
-		return ""
+		return "give Caddy's JSON access log, which has one entry on each line"
 	}
 }
 

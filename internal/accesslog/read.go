@@ -46,10 +46,10 @@ func Read(log io.Reader, visit func(*Entry)) (Skipped, error) {
 			visit(&entry)
 		case isProblem:
 			skipped[problem]++
-		case errors.Is(err, io.EOF) && found:
-			return skipped, nil
+		case errors.Is(err, io.EOF) && !found && len(skipped) > 0 && skipped.commonest().isFormat():
+			return skipped, skipped.Err()
 		case errors.Is(err, io.EOF):
-			return skipped, skipped.wrongFormat()
+			return skipped, nil
 		case errors.Is(err, io.ErrUnexpectedEOF):
 			return nil, errCutArchive
 		default:
@@ -122,8 +122,8 @@ func skipLine(lines *bufio.Reader) error {
 	}
 }
 
-// Commonest returns the problem that most lines have, or "" if there is none.
-func (s Skipped) Commonest() (commonest Problem) {
+// commonest returns the problem that most lines have.
+func (s Skipped) commonest() (commonest Problem) {
 	for problem, count := range s {
 		if count > s[commonest] || (count == s[commonest] && problem < commonest) {
 			commonest = problem
@@ -132,9 +132,8 @@ func (s Skipped) Commonest() (commonest Problem) {
 	return commonest
 }
 
-func (s Skipped) wrongFormat() error {
-	if problem := s.Commonest(); problem.Fix() != "" {
-		return fmt.Errorf("no access-log entry found: the lines are %s; %s", string(problem), problem.Fix())
-	}
-	return nil
+// Err is the error for logs that have these lines and no entry.
+func (s Skipped) Err() error {
+	problem := s.commonest()
+	return fmt.Errorf("no access-log entry found: the lines are %s; %s", string(problem), problem.fix())
 }

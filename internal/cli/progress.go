@@ -12,41 +12,37 @@ import (
 // progressDelay keeps short work from flashing a bar.
 const progressDelay = 500 * time.Millisecond
 
-// progressBar shows how many bytes have been written to it, if the work takes long and w is a terminal.
-// It never fails, as the work matters more than its display.
-type progressBar struct {
-	w          io.Writer
-	size, done int64
-	start      time.Time
-	bar        *progressbar.ProgressBar
-}
+// progressBar shows how many bytes have been written to it, once the work has taken long.
+type progressBar struct{ bar *progressbar.ProgressBar }
 
 // newProgressBar takes -1 for a size that is not known.
-func newProgressBar(w io.Writer, size int64) *progressBar {
-	if !isTerminal(w) {
-		w = nil
-	}
-	return &progressBar{w: w, size: size, start: time.Now()}
+func newProgressBar(terminal io.Writer, size int64) progressBar {
+	return progressBar{progressbar.NewOptions64(size,
+		progressbar.OptionSetWriter(delayedWriter{terminal, time.Now().Add(progressDelay)}),
+		progressbar.OptionSetDescription("Reading"), progressbar.OptionShowBytes(true), progressbar.OptionShowCount(),
+		progressbar.OptionSetWidth(20), progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionSetSpinnerChangeInterval(0),
+	)}
 }
 
-func (p *progressBar) Write(data []byte) (int, error) {
-	p.done += int64(len(data))
-	if p.bar == nil && p.w != nil && time.Since(p.start) > progressDelay {
-		p.bar = progressbar.NewOptions64(p.size, progressbar.OptionSetWriter(p.w), progressbar.OptionSetDescription("Reading"),
-			progressbar.OptionShowBytes(true), progressbar.OptionShowCount(), progressbar.OptionSetWidth(20),
-			progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionSetSpinnerChangeInterval(0))
-	}
-	if p.bar != nil {
-		_ = p.bar.Set64(p.done) // fails if a live log has grown past its size
-	}
+// Write never fails, although the bar does if a live log has grown past its size.
+func (p progressBar) Write(data []byte) (int, error) {
+	_ = p.bar.Add(len(data))
 	return len(data), nil
 }
 
-// Close erases the bar.
-func (p *progressBar) Close() {
-	if p.bar != nil {
-		_ = p.bar.Clear()
+func (p progressBar) erase() { _ = p.bar.Clear() }
+
+// delayedWriter drops what is written before a time.
+type delayedWriter struct {
+	w    io.Writer
+	from time.Time
+}
+
+func (d delayedWriter) Write(data []byte) (int, error) {
+	if time.Now().Before(d.from) {
+		return len(data), nil
 	}
+	return d.w.Write(data)
 }
 
 // isTerminal takes an io.Reader or an io.Writer.

@@ -102,8 +102,12 @@ func countLogs(cmd *cobra.Command, paths []string, filter traffic.Filter) (*traf
 	if err != nil {
 		return nil, err
 	}
-	progress := newProgressBar(cmd.ErrOrStderr(), size)
-	defer progress.Close()
+	progress := io.Discard
+	if isTerminal(cmd.ErrOrStderr()) {
+		bar := newProgressBar(cmd.ErrOrStderr(), size)
+		defer bar.erase()
+		progress = bar
+	}
 
 	counter := traffic.NewCounter(verifier.Catalog(), filter)
 	for _, path := range paths {

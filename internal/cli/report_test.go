@@ -60,8 +60,8 @@ func TestReport(t *testing.T) {
 
 func TestOnlyLongWorkShowsProgress(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var terminal, pipe strings.Builder
-		shown, hidden := &progressBar{w: &terminal, size: 4, start: time.Now()}, newProgressBar(&pipe, 4)
+		var terminal strings.Builder
+		shown := newProgressBar(&terminal, 4)
 		fmt.Fprint(shown, "a")
 		if terminal.Len() > 0 {
 			t.Errorf("short work shows %q", &terminal)
@@ -69,10 +69,9 @@ func TestOnlyLongWorkShowsProgress(t *testing.T) {
 		for range 2 {
 			time.Sleep(time.Second)
 			fmt.Fprint(shown, "b")
-			fmt.Fprint(hidden, "b")
 		}
-		if !strings.Contains(terminal.String(), "75%") || pipe.Len() > 0 {
-			t.Errorf("the terminal got %q, and the pipe %q", &terminal, &pipe)
+		if !strings.Contains(terminal.String(), "75%") {
+			t.Errorf("the terminal got %q", &terminal)
 		}
 		if n, err := fmt.Fprint(shown, "grown"); n != 5 || err != nil {
 			t.Errorf("past the size, a write gives %d and %v", n, err)

@@ -22,8 +22,8 @@ const (
 	maxAgentBytes     = 2048
 	// listCapacity is that of each top list. The lists of paths and rules lose half of theirs
 	// whenever all bots' together hold more than sharedCapacity.
-	listCapacity   = 20_000
-	sharedCapacity = 100_000
+	listCapacity   = 10_000
+	sharedCapacity = 50_000
 )
 
 // The rows that stand for more than one client. No bot's name has parentheses.

@@ -15,13 +15,12 @@ func (c *Counter) Err() error {
 	case dated == 0 && c.left.Undated > 0:
 		return errors.New("no entry has a time that can be read, so none can be selected by time; " + timeAdvice)
 	case dated+c.left.OtherSite == 0 && len(c.left.Lines) > 0:
-		return fmt.Errorf("no access-log entry found: the lines are %s; Caddy writes an access log for each site that has the `log` directive",
-			string(c.left.Lines.Commonest()))
+		return c.left.Lines.Err()
 	}
 	return nil
 }
 
-const timeAdvice = "keep the log's `time_key`, and use one of Caddy's named values for `time_format`"
+const timeAdvice = "keep the log's time_key, and use one of Caddy's named values for time_format"
 
 // notes say what a reader must know to take the figures rightly.
 func (c *Counter) notes(r *Report) []string {
@@ -31,13 +30,13 @@ func (c *Counter) notes(r *Report) []string {
 	switch unchecked := r.AllBots.Unchecked; {
 	case unchecked > 0 && unchecked == r.AllBots.Requests:
 		add("Nothing here is proved. The log has no verdicts, so bots are counted by what they claim, and anyone can send any User-Agent. " +
-			"Add `crawlers` to the site's `web_bot_auth` block to tell real bots from impostors.")
+			`To tell real bots from impostors, add "crawlers" to the site's web_bot_auth block.`)
 	case unchecked > 0:
 		add("The log has no verdict on %s, as the site did not check such claims at the time. They are counted by claim, and are not proved.",
 			plural(unchecked, "request"))
 	}
 	if c.all.WouldRefuse > 0 {
-		add("Without `observe`, the rules would have refused %s.", plural(c.all.WouldRefuse, "more request"))
+		add(`Without "observe", the rules would have refused %s.`, plural(c.all.WouldRefuse, "more request"))
 	}
 	if r.Requests == 0 && r.LeftOut.OtherSite > 0 {
 		var hosts []string

@@ -26,7 +26,7 @@ var inert = strings.NewReplacer("{", "&#123;", "[", "&#91;")
 func (r *Report) WriteHTML(w io.Writer, printable Printable) error {
 	page, err := template.New("page").Funcs(template.FuncMap{
 		"text": printable, "number": number, "plural": plural, "percent": percent, "bytes": humanize.Bytes, "ranked": ranked,
-		"brief": func(t table) table { return t.first(pageRows) },
+		"paths": func(b Bot) table { return b.pathTable(pageRows) },
 		"at":    func(position float64) string { return fmt.Sprintf("%.2f%%", position) },
 		"ofBusiest": func(requests uint64) string {
 			return fmt.Sprintf("%.2f%%", 100*float64(requests)/float64(r.Bots[0].Requests))

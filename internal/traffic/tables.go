@@ -146,6 +146,8 @@ func signerRow(s Signer) row {
 	return row{s.Item, []string{cmp.Or(string(s.Reason), "not checked")}}
 }
 
+func (b Bot) pathTable(n int) table { return tableOf("", b.Paths, plainRow, "Path").first(n) }
+
 // Label is the name to show.
 func (b Bot) Label() string { return shortName(b.Name) }
 

@@ -43,7 +43,7 @@ func (r *Report) WriteText(w io.Writer, printable Printable) error {
 		out.details(bot)
 	}
 	if len(r.Bots) > detailedBots {
-		out.WriteString("\nUse --html or --json for the details of the other bots.\n")
+		out.WriteString("\nUse --html for the details of more bots, or --json for all.\n")
 	}
 	_, err := io.WriteString(w, out.String())
 	return err
@@ -102,13 +102,10 @@ func (t *terminal) details(bot Bot) {
 	t.counts("Proofs", bot.Proofs)
 	t.counts("Statuses", bot.Statuses)
 	t.counts("Failures", bot.Failures)
-	paths := bot.PathTable().first(textPaths)
+	paths := bot.pathTable(textPaths)
 	paths.Omitted = 0 // it goes without saying that there are more
 	t.rows(paths)
 }
-
-// PathTable lists what the bot fetched.
-func (b Bot) PathTable() table { return tableOf("Top paths", b.Paths, plainRow, "Path") }
 
 func (t *terminal) counts(title string, counts map[string]uint64) {
 	var parts []string

@@ -207,7 +207,7 @@ func TestSince(t *testing.T) {
 }
 
 func TestAFloodCostsBoundedMemoryAndNoExactCount(t *testing.T) {
-	const n = 120_000
+	const n = 60_000
 	before := testenv.LiveHeap()
 	c := count(Filter{})
 	for i := range n {
@@ -225,7 +225,7 @@ func TestAFloodCostsBoundedMemoryAndNoExactCount(t *testing.T) {
 		}
 	}
 	c.Add(&oldSuccess)
-	if grown := testenv.LiveHeap() - before; grown > 60<<20 {
+	if grown := testenv.LiveHeap() - before; grown > 40<<20 {
 		t.Errorf("the counter holds %d MiB", grown>>20)
 	}
 	r := c.Report()

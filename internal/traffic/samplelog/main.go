@@ -46,7 +46,7 @@ var (
 
 func main() {
 	lines := flag.Int("lines", 200_000, "how many lines to write")
-	distinct := flag.Bool("distinct", false, "give every line its own path and address")
+	distinct := flag.Bool("distinct", false, "make every line a bot's, and every other one an impostor's, each with its own path and address")
 	flag.Parse()
 
 	out := bufio.NewWriterSize(os.Stdout, 1<<16)
@@ -56,6 +56,12 @@ func main() {
 		days += 0.06 * math.Sin(2*math.Pi*days)
 		r := newRequest(days)
 		if *distinct {
+			for r.bot == nil {
+				r = newRequest(days)
+			}
+			if i%2 == 0 {
+				r.reason = "impostor"
+			}
 			r.path, r.address = fmt.Sprint(r.path, "/", i), fmt.Sprintf("2001:db8::%x:%x", i>>16, i&0xffff)
 		}
 		fmt.Fprintf(out, lineFormat, float64(weekStart.Unix())+days*86400, r.address, r.path, r.userAgent, r.size, r.status, r.object())
