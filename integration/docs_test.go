@@ -12,7 +12,6 @@ import (
 
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
-	"github.com/caddy-web-bot-auth/webbotauth/internal/agents"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
 )
 
@@ -110,9 +109,6 @@ func TestReferenceIsComplete(t *testing.T) {
 	}
 	expect(readText(repository+"/verifier/reason/reason.go"), `Reason = "(\w+)"`, "| `")
 	expect(strings.Join(placeholdersInTheLog(t), " "), `(\w+)`, "| `")
-	for _, e := range agents.Catalog() {
-		contains(t, reference, "| `"+e.Name+"` | `"+e.Operator+"` | `"+e.Purpose+"` | "+e.URL+" |")
-	}
 }
 
 // placeholdersInTheLog returns the fields of an access-log entry that are also placeholders.

@@ -13,9 +13,9 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	_ "github.com/mholt/caddy-ratelimit"
 
-	"github.com/caddy-web-bot-auth/webbotauth/internal/agents"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testenv"
+	"github.com/caddy-web-bot-auth/webbotauth/verifier"
 )
 
 var fencedCaddyfile = regexp.MustCompile("(?s)```caddyfile\n(.*?)```")
@@ -28,12 +28,20 @@ type kitchen struct {
 	swapped []string // pairs of text in the recipe and what stands in for it
 }
 
+// crawlerRange stands in for the address lists and the reverse DNS of every bot in the catalog.
+const crawlerRange = "203.0.113.0/24"
+
 func newKitchen(t *testing.T, recipe string) *kitchen {
 	k := &kitchen{bots: map[string]*testbot.Bot{"partner": newBot(t), "rogue": newBot(t)}, recipe: recipe}
-	var catalog []agents.Entry
-	for _, entry := range agents.Catalog() {
-		k.bots[entry.Name] = newBot(t)
-		entry.URL = k.bots[entry.Name].URL
+	var catalog []verifier.Bot
+	for _, entry := range verifier.Catalog() {
+		if entry.URL != "" {
+			k.bots[entry.Name] = newBot(t)
+			entry.URL, entry.KeysURL = k.bots[entry.Name].URL, ""
+		}
+		if entry.ProvableByAddress() {
+			entry.Addresses, entry.ReverseDNS = []string{crawlerRange}, nil
+		}
 		catalog = append(catalog, entry)
 	}
 	withCatalog(t, catalog...)

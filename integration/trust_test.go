@@ -7,13 +7,13 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/caddy-web-bot-auth/webbotauth/internal/agents"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
+	"github.com/caddy-web-bot-auth/webbotauth/verifier"
 )
 
 func TestWhenTheCatalogApplies(t *testing.T) {
 	builtin, other := newBot(t), newBot(t)
-	withCatalog(t, agents.Entry{Name: "builtin", URL: builtin.URL})
+	withCatalog(t, verifier.Bot{Name: "builtin", URL: builtin.URL})
 	r := newRig(t)
 	r.keystoreOpts = "allow_networks 127.0.0.1"
 	r.write("key.pem", other.Key.PublicPEM())
@@ -29,16 +29,9 @@ func TestWhenTheCatalogApplies(t *testing.T) {
 	}
 }
 
-// withCatalog replaces the built-in agents by some on loopback.
-func withCatalog(t *testing.T, entries ...agents.Entry) {
-	original := agents.Catalog
-	agents.Catalog = func() []agents.Entry { return entries }
-	t.Cleanup(func() { agents.Catalog = original })
-}
-
 func TestCatalogAgent(t *testing.T) {
 	bot := newBot(t)
-	withCatalog(t, agents.Entry{Name: "builtin", Operator: "acme", Purpose: "search", URL: bot.URL})
+	withCatalog(t, verifier.Bot{Name: "builtin", Operator: "acme", Purpose: "search", URL: bot.URL})
 	r := newRig(t)
 	r.load("https://a.test {\nimport tls\nweb_bot_auth\nimport verdict\n}")
 	r.expect("unsigned", home())
@@ -204,7 +197,7 @@ func TestDeniedAgentCannotReturnUnderItsKeysURL(t *testing.T) {
 
 func TestOperatorsNameHidesTheCatalogs(t *testing.T) {
 	builtin, other, partner := newBot(t), newBot(t), newBot(t)
-	withCatalog(t, agents.Entry{Name: "exa", Operator: "exa", Purpose: "search", URL: builtin.URL}, agents.Entry{Name: "other", URL: other.URL})
+	withCatalog(t, verifier.Bot{Name: "exa", Operator: "exa", Purpose: "search", URL: builtin.URL}, verifier.Bot{Name: "other", URL: other.URL})
 	r := mtlsRig(t)
 	certified := mtlsBot(mtlsCertificate("bot.test"))
 	signed := func() placeholders { return r.verdict(partner.Signature().Apply(home())) }
