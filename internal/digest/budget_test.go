@@ -61,13 +61,12 @@ func TestLargestBodiesFit(t *testing.T) {
 	for _, test := range []struct{ bodies, size int }{{1, MaxShare - 1}, {6, 10 << 20}} {
 		var budget Budget
 		content := make([]byte, test.size)
-		sums := sumsOf(content)
 		for i := range test.bodies + 1 {
 			var want error
 			if i == test.bodies {
 				want = ErrBusy
 			}
-			if err := new(Body).Check(post(t.Context(), bytes.NewReader(content)), sums, int64(test.size), &budget, from("192.0.2.1")); !errors.Is(err, want) {
+			if err := new(Body).Check(post(t.Context(), bytes.NewReader(content)), nil, int64(test.size), &budget, from("192.0.2.1")); !errors.Is(err, want) {
 				t.Errorf("body %d of %d bytes: got %v, want %v", i, test.size, err, want)
 			}
 		}

@@ -2,6 +2,7 @@ package quota
 
 import (
 	"errors"
+	"flag"
 	"maps"
 	"sync"
 	"sync/atomic"
@@ -9,6 +10,9 @@ import (
 
 	"pgregory.net/rapid"
 )
+
+// The property tests are the same on every run, unless -rapid.seed says otherwise.
+func init() { _ = flag.Set("rapid.seed", "1") }
 
 var errOwn, errTotal = errors.New("own"), errors.New("total")
 

@@ -17,6 +17,7 @@ import (
 type file struct {
 	mu   sync.Mutex // held throughout Load and Save
 	last fs.FileInfo
+	err  error // what was wrong with its content
 }
 
 func (f *file) unchanged(info fs.FileInfo) bool {
@@ -43,7 +44,7 @@ func (m *Memory) load(path string) error {
 	case !info.Mode().IsRegular():
 		return fmt.Errorf("%s is not a regular file", path)
 	case m.file.unchanged(info):
-		return nil
+		return m.file.err
 	}
 	data, err := os.ReadFile(path)
 	if err != nil {
@@ -51,10 +52,11 @@ func (m *Memory) load(path string) error {
 	}
 	saved, err := decode(data)
 	if err != nil {
-		return fmt.Errorf("%s: %w", path, err)
+		m.file.last, m.file.err = info, fmt.Errorf("%s: %w", path, err)
+		return m.file.err
 	}
 	m.merge(saved, time.Now())
-	m.file.last = info
+	m.file.last, m.file.err = info, nil
 	return nil
 }
 
@@ -105,7 +107,8 @@ func (m *Memory) Save(path string) error {
 	if err := replaceFile(path, m.snapshot().encode); err != nil {
 		return err
 	}
-	m.file.last, err = os.Stat(path)
+	info, err := os.Stat(path)
+	m.file.last, m.file.err = info, nil
 	return err
 }
 

@@ -159,7 +159,8 @@ func TestUnknownFileIsLeftAlone(t *testing.T) {
 	data := []byte(formatName + "2\nmore")
 	path := write(t, data)
 	for path, cause := range map[string]string{path: "has format 2", t.TempDir(): "not a regular file"} {
-		for _, err := range []error{NewMemory(10).Load(path), NewMemory(10).Save(path)} {
+		m := NewMemory(10)
+		for _, err := range []error{m.Load(path), m.Load(path), m.Save(path)} {
 			if err == nil || !strings.Contains(err.Error(), cause) {
 				t.Errorf("got %v, want %q", err, cause)
 			}

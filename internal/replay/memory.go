@@ -183,8 +183,8 @@ func (s *shard) sweep(now time.Time, cutoff uint32, shares *shares) {
 func (s *shard) sweepRecent(now time.Time) {
 	oldest := now.Add(-Grace).UnixMilli()
 	s.recent = slices.DeleteFunc(s.recent, func(r recentUse) bool { return r.At < oldest })
-	if len(s.recent) == 0 {
-		s.recent = nil
+	if len(s.recent) < cap(s.recent)/4 || len(s.recent) == 0 {
+		s.recent = append([]recentUse(nil), s.recent...) // a burst's memory is given back
 	}
 }
 

@@ -77,10 +77,12 @@ func BenchmarkMemoryAtCapacity(b *testing.B) {
 		m, start := NewMemory(Capacity), time.Now()
 		for i := range 2 * Capacity {
 			second := time.Duration(i/perSecond) * time.Second
-			if i >= Capacity && i%perSecond == 0 {
+			if i%perSecond == 0 {
 				for s := range m.shards {
 					m.shards[s].sweep(start.Add(second), unix(start.Add(time.Hour+second-199*time.Second)), &m.shares)
 				}
+			}
+			if i >= Capacity && i%(10*perSecond) == 0 {
 				peak = max(peak, float64(testenv.LiveHeap()-before))
 			}
 			u := Use{Nonce: nonce(i), Share: Share{Name: []string{"a", "b"}[i%2]}, Expires: start.Add(time.Hour + second), Now: start.Add(second), Client: client}

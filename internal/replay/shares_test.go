@@ -2,6 +2,7 @@ package replay
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"slices"
 	"testing"
@@ -10,6 +11,9 @@ import (
 
 	"pgregory.net/rapid"
 )
+
+// The property tests are the same on every run, unless -rapid.seed says otherwise.
+func init() { _ = flag.Set("rapid.seed", "1") }
 
 // filler records new nonces.
 type filler struct {

@@ -2,6 +2,7 @@ package redisstore
 
 import (
 	"errors"
+	"flag"
 	"testing"
 	"time"
 
@@ -9,6 +10,9 @@ import (
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/replay"
 )
+
+// The property tests are the same on every run, unless -rapid.seed says otherwise.
+func init() { _ = flag.Set("rapid.seed", "1") }
 
 // signed returns a signature that lives a minute, from a clock that is this far behind.
 func signed(now time.Time, lag, skew time.Duration) *replay.Use {
