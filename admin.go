@@ -6,16 +6,33 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 
 	"github.com/caddyserver/caddy/v2"
-	"golang.org/x/sync/errgroup"
+	caddycmd "github.com/caddyserver/caddy/v2/cmd"
+	"github.com/spf13/cobra"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/agents"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/claims"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/cli"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/fetch"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/status"
+	"github.com/caddy-web-bot-auth/webbotauth/verifier"
 )
 
-func init() { caddy.RegisterModule(adminAPI{}) }
+func init() {
+	caddy.RegisterModule(adminAPI{})
+	caddycmd.RegisterCommand(caddycmd.Command{
+		Name:  "web-bot-auth",
+		Short: "Reports on bots' traffic, explains verdicts, makes keys and signs requests",
+		CobraFunc: func(cmd *cobra.Command) {
+			cmd.AddCommand(cli.Commands()...)
+			cmd.AddCommand(status.Commands()...)
+		},
+	})
+}
 
-const statusPath, refreshPath = "/web-bot-auth/status", "/web-bot-auth/refresh"
+const maxClaimsShown = 20
 
 // adminAPI shows and refreshes the running keystore:
 //
@@ -33,14 +50,14 @@ func (adminAPI) CaddyModule() caddy.ModuleInfo {
 // Routes implements [caddy.AdminRouter].
 func (adminAPI) Routes() []caddy.AdminRoute {
 	return []caddy.AdminRoute{
-		adminRoute(http.MethodGet, statusPath, func(k *Keystore, _ *http.Request) (*status, error) { return k.status(), nil }),
-		adminRoute(http.MethodPost, refreshPath, func(k *Keystore, r *http.Request) (*status, error) {
+		adminRoute(http.MethodGet, status.Path, func(k *Keystore, _ *http.Request) (*status.Status, error) { return k.status(), nil }),
+		adminRoute(http.MethodPost, status.RefreshPath, func(k *Keystore, r *http.Request) (*status.Status, error) {
 			return k.refresh(r.Context(), r.URL.Query().Get("name"))
 		}),
 	}
 }
 
-func adminRoute(method, path string, answer func(*Keystore, *http.Request) (*status, error)) caddy.AdminRoute {
+func adminRoute(method, path string, answer func(*Keystore, *http.Request) (*status.Status, error)) caddy.AdminRoute {
 	return caddy.AdminRoute{Pattern: path, Handler: caddy.AdminHandlerFunc(func(w http.ResponseWriter, r *http.Request) error {
 		if r.Method != method {
 			w.Header().Set("Allow", method)
@@ -60,41 +77,34 @@ func adminRoute(method, path string, answer func(*Keystore, *http.Request) (*sta
 	})}
 }
 
-// refresh fetches the agent or registry that target names. With no target it fetches all that are
-// configured, and those from the catalog that have been used.
-func (k *Keystore) refresh(ctx context.Context, target string) (*status, error) {
-	id := target
+// status fetches nothing.
+func (k *Keystore) status() *status.Status {
+	s := status.New(k.store.Sources(), k.process.stats.verdictsByName())
+	// Every handler may have come to list or deny an agent since it was claimed.
+	unlisted := slices.DeleteFunc(k.process.stats.unlisted.All(), func(c claims.Claim) bool { return !k.store.Unlisted(c.Agent) })
+	s.UnlistedClaims = unlisted[:min(len(unlisted), maxClaimsShown)]
+	return s
+}
+
+// refresh fetches the sources of the bot, or the one source, that target names. With no target it
+// fetches all, except those that are fetched on first use and have not been used.
+func (k *Keystore) refresh(ctx context.Context, target string) (*status.Status, error) {
+	agent := target
 	if url, err := agents.Parse(target); err == nil {
-		id = url.ID
+		agent = url.ID
 	}
-	chosen := func(a agentStatus) bool {
-		if target == "" {
-			return a.set != nil && (a.Source != "catalog" || a.State != stateNotFetched)
+	chosen := k.store.Unnamed(target)
+	for _, source := range k.store.Sources() {
+		unused := source.Fetched.IsZero() && source.Err == nil && (source.Kind == verifier.SourceCatalog || source.Kind == verifier.SourceAddresses)
+		named := source.Bot == target || source.Agent == agent || source.Location == fetch.Redact(target)
+		if source.Refreshable() && ((target == "" && !unused) || (target != "" && named)) {
+			chosen = append(chosen, source)
 		}
-		return a.set != nil && (a.Name == target || a.URL == id)
 	}
-	chosenRegistry := func(r registryStatus) bool { return target == "" || r.Source == target }
-
-	current := func() *status {
-		s := k.status().only(chosen, chosenRegistry)
-		s.Agents = append(s.Agents, k.unnamedAgents(id)...)
-		return s
+	if target != "" && len(chosen) == 0 {
+		return nil, fmt.Errorf("%q is not a listed agent with something to fetch or read, a cached agent or a registry", fetch.Redact(target))
 	}
-
-	before := current()
-	if target != "" && len(before.Agents)+len(before.Registries) == 0 {
-		return nil, fmt.Errorf("%q is not a listed agent with a key-set URL, a cached agent or a registry", target)
-	}
-	var fetches errgroup.Group // each outcome is read from the status afterwards
-	fetches.SetLimit(32)
-	for _, agent := range before.Agents {
-		fetches.Go(func() error { return agent.set.Refresh(ctx, k.fetcher) })
-	}
-	for _, registry := range before.Registries {
-		fetches.Go(func() error { return k.registries[registry.Source].Refresh(ctx, k.fetcher) })
-	}
-	_ = fetches.Wait()
-	return current(), nil
+	return status.New(k.store.Refresh(ctx, chosen), k.process.stats.verdictsByName()), nil
 }
 
 var _ caddy.AdminRouter = adminAPI{}

@@ -2,7 +2,6 @@ package webbotauth
 
 import (
 	"net/http"
-	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
@@ -52,8 +51,8 @@ func (*Explainer) ServeHTTP(w http.ResponseWriter, r *http.Request, _ caddyhttp.
 		return nil
 	}
 	// With the same history, the request is no replay of itself and its body is not read again.
-	request := res.handler.describe(r, &res.history, time.Now())
-	return explain.ForSender(res.handler.policy.verifier, request, res.verdict).Serve(w, r)
+	trace := res.handler.verifier.Trace(r, &res.history)
+	return explain.ForSender(trace, res.verdict).Serve(w, r)
 }
 
 var (

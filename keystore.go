@@ -1,37 +1,33 @@
 package webbotauth
 
 import (
-	"cmp"
-	"context"
 	"errors"
-	"maps"
+	"fmt"
+	"net/url"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"go.uber.org/zap"
 
-	"github.com/caddy-web-bot-auth/webbotauth/internal/agents"
-	"github.com/caddy-web-bot-auth/webbotauth/internal/digest"
-	"github.com/caddy-web-bot-auth/webbotauth/internal/directory"
-	"github.com/caddy-web-bot-auth/webbotauth/internal/keys"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/access"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/caddyconf"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/pemcerts"
-	"github.com/caddy-web-bot-auth/webbotauth/internal/verifier"
+	"github.com/caddy-web-bot-auth/webbotauth/verifier"
+	"github.com/caddy-web-bot-auth/webbotauth/verifier/redisstore"
 )
 
 func init() { caddy.RegisterModule(new(Keystore)) }
 
 const appID = "web_bot_auth"
 
-const (
-	// catalogIdle is how long after its last request a catalog agent's keys are kept fresh.
-	catalogIdle = 24 * time.Hour
-	// maxStartsPerTick spreads the first fetches of a very long list of agents.
-	maxStartsPerTick = 256
-)
-
 // Keystore is the app that all web_bot_auth handlers share. It fetches and caches key sets and
-// registries, and remembers nonces. It holds no trust: each handler has its own list.
+// lists, asks DNS, and remembers nonces. It holds no trust: each handler has its own list.
 // It exists whether or not it is configured.
 type Keystore struct {
 	// CAFile holds PEM roots for fetches and for a rediss:// store, besides the system's.
@@ -43,36 +39,30 @@ type Keystore struct {
 	// FetchTimeout bounds one fetch. Default: 5s.
 	FetchTimeout caddy.Duration `json:"fetch_timeout,omitempty"`
 	// ReplayStore is the URL of a Redis or Valkey that shares nonces between nodes. It may use
-	// {env.*} placeholders. Default: nonces stay in memory.
+	// {env.*} placeholders. Default: nonces stay in memory, and are saved to disk at a graceful stop.
 	ReplayStore string `json:"replay_store,omitempty"`
+	// Resolvers are the DNS servers (host:port) to ask about crawlers' addresses. Default: the system's.
+	Resolvers []string `json:"resolvers,omitempty"`
 
-	logger  *zap.Logger
-	fetcher *directory.Fetcher
-	denied  map[string]bool
-	roots   pemcerts.Roots
-	redis   *redisConfig // nil if nonces stay in memory
+	store   *verifier.Store
+	process *process
+	refs    caddyconf.References
 
-	// These outlive a reload.
-	refs                   references
-	keySets                map[string]*keySet
-	registries             map[string]*directory.Registry
-	registered, discovered *directory.Pool // nil unless a handler needs them
-	nonces                 *nonceStore
-	bodies                 *digest.Budget
-	stats                  *stats
+	logger, errorLog  *zap.Logger
+	warnedUndescribed sync.Once
 
-	// Handlers and matchers add to these while they are provisioned.
-	policies []*policy
-	servers  map[*caddyhttp.Server]*server
-	expected []label
-
-	stop, stopped chan struct{}
+	// The admin API and the metrics may read handlers while Caddy is still provisioning more.
+	mu       sync.Mutex
+	handlers []*Handler
+	// upcoming has the bots of the handlers that were still to be provisioned when a matcher asked.
+	upcoming [][]verifier.Bot
 }
 
-// keySet is a cached key set, and how long after its last use this config keeps it fresh.
-type keySet struct {
-	*directory.KeySet
-	idle time.Duration
+// process is what outlives a reload.
+type process struct {
+	latest  atomic.Pointer[verifier.Store] // which hands its caches on to the next
+	stats   *stats
+	budgets *access.Budgets
 }
 
 // CaddyModule returns the Caddy module information.
@@ -88,171 +78,122 @@ func keystoreOf(ctx caddy.Context) (*Keystore, error) {
 	return app.(*Keystore), nil
 }
 
-// compile checks the config, from a Caddyfile and from JSON.
-func (k *Keystore) compile(files fileMode) (options directory.Options, err error) {
-	options.Timeout = time.Duration(k.FetchTimeout)
-	var errs []error
-	if options.Timeout < 0 {
-		errs = append(errs, place{option: "fetch_timeout"}.at(errors.New("must be positive")))
-	}
-	if k.CAFile != "" {
-		errs = append(errs, place{option: "ca_file"}.at(files.withFile(k.CAFile, func(path string) (err error) {
-			k.roots, err = pemcerts.WithSystem(path)
-			options.Roots = k.roots.Pool
-			return err
-		})))
+// storeConfig puts the options in the store's terms, and returns the URL of any Redis. It leaves
+// out the options whose placeholders cannot be replaced yet.
+func (k *Keystore) storeConfig(phase caddyconf.Phase) (config verifier.StoreConfig, redisURL string, err error) {
+	config = verifier.StoreConfig{Deny: k.Deny, FetchTimeout: time.Duration(k.FetchTimeout), Resolvers: k.Resolvers, Paused: true}
+	if !phase.Defers(k.CAFile) {
+		if config.CAFile, err = phase.Expand(k.CAFile); err != nil {
+			return config, "", caddyconf.Place{Option: "ca_file"}.At(err)
+		}
 	}
 	for _, text := range k.AllowNetworks {
 		network, err := caddyhttp.CIDRExpressionToPrefix(text)
-		options.AllowNetworks = append(options.AllowNetworks, network)
-		errs = append(errs, place{option: "allow_networks"}.at(err))
+		if err != nil {
+			return config, "", caddyconf.Place{Option: "allow_networks"}.At(err)
+		}
+		config.AllowNetworks = append(config.AllowNetworks, network)
 	}
-	k.denied = map[string]bool{}
-	for _, entry := range k.Deny {
-		id, err := parseDenied(entry)
-		k.denied[id] = true
-		errs = append(errs, place{option: "deny"}.at(err))
+	if k.ReplayStore == "" || phase.Defers(k.ReplayStore) {
+		return config, "", nil
 	}
-	k.redis, err = parseReplayStore(k.ReplayStore, files)
-	errs = append(errs, place{option: "replay_store"}.at(err))
-	return options, cmp.Or(errs...)
+	if redisURL, err = expandRedisURL(k.ReplayStore); err != nil {
+		return config, "", caddyconf.Place{Option: "replay_store"}.At(err)
+	}
+	return config, redisURL, nil
+}
+
+// expandRedisURL replaces placeholders. Those before the "@" are escaped, so any password works.
+func expandRedisURL(text string) (string, error) {
+	replace := func(text string, escape func(string) string) (string, error) {
+		return caddy.NewReplacer().ReplaceFunc(text, func(name string, value any) (any, error) {
+			if text := caddy.ToString(value); text != "" {
+				return escape(text), nil
+			}
+			return nil, fmt.Errorf("{%s} is empty", name)
+		})
+	}
+	at := strings.LastIndex(text, "@") + 1
+	credentials, err := replace(text[:at], func(s string) string { return url.User(s).String() })
+	if err != nil {
+		return "", err
+	}
+	rest, err := replace(text[at:], func(s string) string { return s })
+	if err != nil {
+		return "", err
+	}
+	return credentials + rest, redisstore.CheckURL(credentials + rest)
 }
 
 // Provision touches no network.
 func (k *Keystore) Provision(ctx caddy.Context) error {
-	options, err := k.compile(readFiles)
+	config, redisURL, err := k.storeConfig(caddyconf.Loading)
 	if err != nil {
 		return err
 	}
-	k.logger = ctx.Logger()
-	k.keySets, k.registries, k.servers = map[string]*keySet{}, map[string]*directory.Registry{}, map[*caddyhttp.Server]*server{}
-	k.stats = share(&k.refs, "stats", newStats)
-	k.bodies = share(&k.refs, "bodies", func() *digest.Budget { return &digest.Budget{} })
-	k.nonces = k.openNonceStore()
-	options.Storage, options.Logger, options.Observe = ctx.Storage(), k.logger, k.stats.recordFetch
-	k.fetcher = directory.NewFetcher(options)
+	k.logger, k.errorLog = ctx.Logger(), ctx.Logger(new(caddyhttp.App)).Named("log.error")
+	k.process, err = caddyconf.Share(&k.refs, "process", func() (*process, error) {
+		return &process{stats: newStats(), budgets: access.NewBudgets()}, nil
+	})
+	if err != nil {
+		return err
+	}
+	if redisURL != "" {
+		if config.Nonces, err = k.openRedis(redisURL, config.CAFile); err != nil {
+			return err
+		}
+	}
+	// Caddy's storage may be shared with other nodes, but each node has its own nonces.
+	config.Storage, config.NonceFile = ctx.Storage(), filepath.Join(caddy.AppDataDir(), appID, "nonces")
+	config.Logger, config.OnFetch, config.Previous = ctx.Slogger(), k.process.stats.recordFetch, k.process.latest.Load()
+	if k.store, err = verifier.NewStore(config); err != nil {
+		return placeOptionError(err)
+	}
+	k.process.latest.Store(k.store)
 	return k.registerMetrics(ctx.GetMetricsRegistry())
 }
 
-// serve connects a handler's policy to the caches and stores.
-func (k *Keystore) serve(p *policy) {
-	k.policies = append(k.policies, p)
-	v := p.verifier
-	v.Nonces, v.Bodies = k.nonces.forSkew(v.ClockSkew), k.bodies
-	maps.Copy(v.Denied, k.denied)
-
-	for _, agent := range p.listed {
-		set := k.keySet(agent)
-		agent.Keys = func(ctx context.Context, q directory.Query) (*keys.Key, error) {
-			return directory.FindKey(ctx, k.fetcher, set, q)
+// openRedis shares the client with the previous config, so that requests under way keep it through a reload.
+func (k *Keystore) openRedis(url, caFile string) (*redisstore.Store, error) {
+	var roots pemcerts.Roots
+	if caFile != "" {
+		var err error
+		if roots, err = pemcerts.WithSystem(caFile); err != nil {
+			return nil, caddyconf.Place{Option: "ca_file"}.At(err)
 		}
 	}
-	if p.registries != nil || p.discover {
-		v.Unlisted = k.resolver(p)
-	}
+	return caddyconf.Share(&k.refs, "redis "+url+" "+roots.Fingerprint, func() (*redisstore.Store, error) { return redisstore.New(url, roots.Pool) })
 }
 
-func (k *Keystore) keySet(agent listedAgent) *directory.KeySet {
-	url := agent.keysURL.String()
-	set := k.keySets[url]
-	if set == nil {
-		set = &keySet{share(&k.refs, "keys "+url, func() *directory.KeySet { return directory.NewKeySet(agent.keysURL) }), catalogIdle}
-		k.keySets[url] = set
-	}
-	if !agent.fromCatalog {
-		set.idle = directory.Forever
-	}
-	return set.KeySet
+func (k *Keystore) add(h *Handler) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.handlers = append(k.handlers, h)
 }
 
-func (k *Keystore) registry(source string) *directory.Registry {
-	if k.registries[source] == nil {
-		k.registries[source] = directory.NewRegistry(source) // a file is read anew, so that a reload applies an edit
-		if agents.IsURL(source) {
-			k.registries[source] = share(&k.refs, "registry "+source, func() *directory.Registry { return k.registries[source] })
-		}
-	}
-	return k.registries[source]
-}
-
-// resolver finds the agents that have no name: in the policy's registries, else by discovery.
-func (k *Keystore) resolver(p *policy) func(context.Context, agents.URL) (*verifier.Agent, error) {
-	var registries []*directory.Registry
-	for _, source := range p.registries {
-		k.registered = share(&k.refs, "registered "+k.fetcher.Policy(), directory.NewRegistered)
-		registries = append(registries, k.registry(source))
-	}
-	if p.discover {
-		k.discovered = share(&k.refs, "discovered "+k.fetcher.Policy(), directory.NewDiscovered)
-	}
-	agentIn := func(pool *directory.Pool, url agents.URL) *verifier.Agent {
-		return &verifier.Agent{URL: url, Discovered: pool == k.discovered, Keys: func(ctx context.Context, q directory.Query) (*keys.Key, error) {
-			return pool.FindKey(ctx, k.fetcher, url, q)
-		}}
-	}
-	return func(ctx context.Context, claimed agents.URL) (*verifier.Agent, error) {
-		// The keys of a listed agent come from the URL as listed, whatever query the client sent.
-		listed, found, err := directory.FindAgent(ctx, k.fetcher, registries, claimed.ID)
-		switch {
-		case found:
-			return agentIn(k.registered, listed), nil
-		case p.discover && err == nil: // a registry that has not loaded may list it, with another query
-			return agentIn(k.discovered, claimed), nil
-		}
-		return nil, err
-	}
+func (k *Keystore) allHandlers() []*Handler {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return slices.Clip(k.handlers)
 }
 
 // Start begins fetching in the background. Requests do not depend on it, as they may come first.
 func (k *Keystore) Start() error {
-	if err := k.checkExpected(); err != nil {
-		return err
-	}
-	k.stop, k.stopped = make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(k.stopped)
-		ticker := time.NewTicker(directory.Tick)
-		defer ticker.Stop()
-		for {
-			k.maintain()
-			select {
-			case <-ticker.C:
-			case <-k.stop:
-				return
-			}
-		}
-	}()
+	k.store.Start()
 	return nil
 }
 
-// maintain refreshes what is due, and waits for none of it.
-func (k *Keystore) maintain() {
-	for _, registry := range k.registries {
-		registry.Maintain(k.fetcher, directory.Forever)
-	}
-	started := 0
-	for _, set := range k.keySets {
-		if started < maxStartsPerTick && set.Maintain(k.fetcher, set.idle) {
-			started++
-		}
-	}
-	for _, pool := range []*directory.Pool{k.registered, k.discovered} {
-		if pool != nil {
-			pool.Maintain(k.fetcher)
-		}
-	}
-	k.nonces.memory.Sweep()
-}
+// Stop does nothing, since the HTTP servers may stop later, and their last nonces must be saved too.
+func (*Keystore) Stop() error { return nil }
 
-// Stop ends the background work. Fetches under way finish, for the next config to use.
-func (k *Keystore) Stop() error {
-	close(k.stop)
-	<-k.stopped
-	return nil
+// Cleanup ends the background work, and lets go of whatever the next config has not taken over.
+func (k *Keystore) Cleanup() error {
+	var err error
+	if k.store != nil {
+		err = k.store.Close()
+	}
+	return errors.Join(err, k.refs.Release())
 }
-
-// Cleanup lets go of whatever the next config has not taken over.
-func (k *Keystore) Cleanup() error { return k.refs.release() }
 
 var (
 	_ caddy.App          = (*Keystore)(nil)

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"reflect"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	"cel.dev/cel-go/cel"
@@ -15,6 +16,10 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"go.uber.org/zap"
+
+	"github.com/caddy-web-bot-auth/webbotauth/internal/access"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/caddyconf"
+	"github.com/caddy-web-bot-auth/webbotauth/verifier"
 )
 
 func init() { caddy.RegisterModule(new(Matcher)) }
@@ -25,13 +30,17 @@ func init() { caddy.RegisterModule(new(Matcher)) }
 // In a CEL expression it is `web_bot_auth()`, or `web_bot_auth('name', 'https://url', ...)`.
 type Matcher struct {
 	// Agents are names or URLs.
-	Agents    []string `json:"agents,omitempty"`
+	Agents []string `json:"agents,omitempty"`
+	// Operators and Purposes are those of the config or the catalog.
 	Operators []string `json:"operators,omitempty"`
 	Purposes  []string `json:"purposes,omitempty"`
+	// Methods are the proofs that count: "signature", "mtls", "address" or "dns".
+	Methods []string `json:"methods,omitempty"`
 
-	selector *selector
+	selector *access.Selector
 	labels   []label
 	logger   *zap.Logger
+	checked  atomic.Pointer[Handler] // the last one that was found to have all the labels
 	warned   atomic.Bool
 }
 
@@ -40,31 +49,46 @@ func (*Matcher) CaddyModule() caddy.ModuleInfo {
 	return caddy.ModuleInfo{ID: "http.matchers.web_bot_auth", New: func() caddy.Module { return new(Matcher) }}
 }
 
-// Provision leaves the check of the matcher's labels to the keystore's start, when all handlers are known.
+// compile checks what the matcher alone decides.
+func (m *Matcher) compile() (err error) {
+	if m.selector, err = access.ParseSelector(m.Agents); err != nil {
+		return err
+	}
+	methods := []verifier.Method{verifier.BySignature, verifier.ByCertificate, verifier.ByAddress, verifier.ByDNS}
+	for _, method := range m.Methods {
+		if !slices.Contains(methods, verifier.Method(method)) {
+			return caddyconf.Place{Option: "method"}.At(fmt.Errorf("%q is not signature, mtls, address or dns", method))
+		}
+	}
+	m.labels = nil
+	for kind, values := range map[string][]string{"name": m.selector.Names(), "operator": m.Operators, "purpose": m.Purposes} {
+		for _, value := range values {
+			m.labels = append(m.labels, label{kind, value})
+		}
+	}
+	for _, entry := range m.Agents {
+		if kind, value, _ := strings.Cut(entry, "="); kind == "operator" || kind == "purpose" {
+			m.labels = append(m.labels, label{kind, value})
+		}
+	}
+	return nil
+}
+
+// Provision fails if the matcher asks for a name, an operator or a purpose that no handler has.
 func (m *Matcher) Provision(ctx caddy.Context) error {
 	keystore, err := keystoreOf(ctx)
 	if err != nil {
 		return err
 	}
-	if m.selector, err = parseSelector(m.Agents); err != nil {
+	if err := m.compile(); err != nil {
 		return err
 	}
-	for kind, values := range map[string][]string{"name": m.selector.names, "operator": m.Operators, "purpose": m.Purposes} {
-		for _, value := range values {
-			m.labels = append(m.labels, label{kind, value})
+	for _, l := range m.labels {
+		if err := keystore.checkLabel(ctx, l); err != nil {
+			return err
 		}
 	}
 	m.logger = keystore.logger
-	keystore.expected = append(keystore.expected, m.labels...)
-	return nil
-}
-
-func (k *Keystore) checkExpected() error {
-	for _, l := range k.expected {
-		if !slices.ContainsFunc(k.policies, func(p *policy) bool { return p.labels[l] }) {
-			return fmt.Errorf("a web_bot_auth matcher asks for the %s %q, which no web_bot_auth handler has; a handler that lists agents of its own needs the catalog option for the built-in ones", l.kind, l.value)
-		}
-	}
 	return nil
 }
 
@@ -75,15 +99,29 @@ func (m *Matcher) MatchWithError(r *http.Request) (bool, error) {
 		m.warnOnce("a web_bot_auth matcher ran before any web_bot_auth handler, so it cannot match")
 		return false, nil
 	}
+	if m.checked.Load() != res.handler && !m.warned.Load() {
+		m.checkLabelsOf(res.handler)
+	}
+	if !res.verdict.Verified() {
+		return false, nil
+	}
+	// A URL stands for its bot, whichever proof that offered.
+	v := *res.verdict
+	if bot := res.handler.verifier.Bot(v.Name); bot != nil {
+		v.Agent = bot.URL
+	}
+	return m.selector.Selects(&v) && accepts(m.Operators, v.Operator) && accepts(m.Purposes, v.Purpose) && accepts(m.Methods, string(v.Method)), nil
+}
+
+func accepts(list []string, value string) bool { return len(list) == 0 || slices.Contains(list, value) }
+
+func (m *Matcher) checkLabelsOf(h *Handler) {
 	for _, l := range m.labels {
-		if !m.warned.Load() && !res.handler.policy.labels[l] {
+		if !l.in(h.verifier.Bots()) {
 			m.warnOnce(fmt.Sprintf("a web_bot_auth matcher asks for the %s %q, which the handler that ran does not have", l.kind, l.value))
 		}
 	}
-	v := res.verdict
-	return v.Verified() && m.selector.selects(v.Name, v.Agent) &&
-		(len(m.Operators) == 0 || slices.Contains(m.Operators, v.Operator)) &&
-		(len(m.Purposes) == 0 || slices.Contains(m.Purposes, v.Purpose)), nil
+	m.checked.Store(h)
 }
 
 func (m *Matcher) warnOnce(message string) {

@@ -9,7 +9,8 @@ import (
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
-	"github.com/caddy-web-bot-auth/webbotauth/internal/verifier"
+	"github.com/caddy-web-bot-auth/webbotauth/verifier"
+	"github.com/caddy-web-bot-auth/webbotauth/verifier/reason"
 )
 
 // The valid signatures after which internal/edtable gives a key a table.
@@ -49,10 +50,10 @@ type target struct {
 var scenarios = []scenario{
 	{name: "fresh", title: "Fresh Ed25519 signature with a nonce", target: &target{must: 0.48, goal: 0.38}},
 	{name: "reused", title: "Reused signature without a nonce", target: &target{must: 0.12, goal: 0.08}, sign: omitNonce, reused: true},
-	{name: "forged", title: "Forged signature for a known key", target: &target{mustMatch: "fresh"}, sign: forge, outcome: string(verifier.BadSignature)},
-	{name: "expired", title: "Expired", target: &target{must: 0.15}, sign: backdate, outcome: string(verifier.Expired)},
-	{name: "malformed", title: "Malformed", target: &target{must: 0.15}, sign: truncate, outcome: string(verifier.Malformed)},
-	{name: "unlisted", title: "Unlisted agent", target: &target{must: 0.15}, sign: signAsStranger, outcome: string(verifier.UnknownAgent)},
+	{name: "forged", title: "Forged signature for a known key", target: &target{mustMatch: "fresh"}, sign: forge, outcome: string(reason.BadSignature)},
+	{name: "expired", title: "Expired", target: &target{must: 0.15}, sign: backdate, outcome: string(reason.Expired)},
+	{name: "malformed", title: "Malformed", target: &target{must: 0.15}, sign: truncate, outcome: string(reason.Malformed)},
+	{name: "unlisted", title: "Unlisted agent", target: &target{must: 0.15}, sign: signAsStranger, outcome: string(reason.UnknownAgent)},
 	{name: "unsigned", title: "Unsigned", target: &target{unresolved: true}, sign: func(*testbot.Signature, *http.Request) {}, outcome: string(verifier.Unsigned)},
 	{name: "cold", title: "Cold key", target: &target{must: 1.2}, cold: true},
 

@@ -16,11 +16,9 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
-	"github.com/caddy-web-bot-auth/webbotauth/internal/keys"
-	"github.com/caddy-web-bot-auth/webbotauth/internal/replay"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
-	"github.com/caddy-web-bot-auth/webbotauth/internal/verifier"
 	"github.com/caddy-web-bot-auth/webbotauth/signer"
+	"github.com/caddy-web-bot-auth/webbotauth/verifier"
 )
 
 var (
@@ -34,11 +32,12 @@ func newRequest(t testing.TB, method, url string, body io.Reader) *http.Request 
 
 // site starts a server that fails the test for any request that is not verified, and then calls next.
 func site(t *testing.T, protocol string, next http.HandlerFunc) string {
-	v := verifier.New()
-	v.Pinned = []verifier.Pinned{{Name: "bot", Key: testbot.Must(keys.New(key.Private.Public()))}}
-	v.Nonces = replay.NewMemory(1000)
+	v := testbot.Must(verifier.New(verifier.Config{
+		Hosts: []string{"127.0.0.1"}, Nonce: verifier.NonceOnce, Bots: []verifier.Bot{{Name: "bot", Keys: key.JWK()}},
+	}))
+	t.Cleanup(func() { v.Close() })
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		verdict := v.Verify(&verifier.Request{HTTP: r, Message: httpsig.Received(r, "https"), Now: time.Now(), History: &verifier.History{}})
+		verdict := v.Verify(r)
 		if !verdict.Verified() || r.Proto != protocol {
 			t.Errorf("%s %s %s: %+v", r.Method, r.URL, r.Proto, verdict)
 		}

@@ -19,6 +19,8 @@ type Bot struct {
 	// KeyFiles hold public keys (PEM, a JWK or a JWK Set) that prove the bot whatever agent a request
 	// names. They are read again every minute.
 	KeyFiles []string `json:"key_files,omitempty"`
+	// Keys is the text of such a file, for a program that holds the keys itself.
+	Keys string `json:"keys,omitempty"`
 	// Intermediary lists the operators that the bot may speak for in a signed Forwarded header.
 	Intermediary []string `json:"intermediary,omitempty"`
 	// MaxLifetime and Nonce override those of the Config, unless they are zero.
@@ -42,6 +44,8 @@ type Bot struct {
 	// OtherSenders is set if honest requests with the bot's token also come from other addresses, as
 	// link previews do from people's phones. Those are then unverifiable, and not impostors.
 	OtherSenders bool `json:"other_senders,omitempty"`
+
+	builtIn bool // it comes from the catalog, and the config does not name it
 }
 
 // ClientCert describes the TLS client certificates of a bot. The server must ask for one.
@@ -71,3 +75,8 @@ const (
 
 // ProvableByAddress reports whether the bot has an address list, a range or a DNS suffix.
 func (b *Bot) ProvableByAddress() bool { return len(b.Addresses)+len(b.ReverseDNS) > 0 }
+
+// hasOwnProof reports whether the entry names a key or a certificate, and so is no mere amendment.
+func (b *Bot) hasOwnProof() bool {
+	return b.URL != "" || b.Keys != "" || len(b.KeyFiles)+len(b.ClientCerts) > 0
+}

@@ -33,7 +33,7 @@ type catalogEntry struct {
 }
 
 func catalogEntries(t *testing.T) (entries []catalogEntry) {
-	text, err := os.ReadFile("catalog.json")
+	text, err := os.ReadFile("../internal/catalog/catalog.json")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -67,10 +67,10 @@ const (
 )
 
 // Verified reports whether the request proved who sent it.
-func (v *Verdict) Verified() bool { return v.Method != "" }
+func (v Verdict) Verified() bool { return v.Method != "" }
 
 // Status follows from the method and the reason.
-func (v *Verdict) Status() Status {
+func (v Verdict) Status() Status {
 	switch {
 	case v.Verified():
 		return Verified

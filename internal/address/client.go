@@ -39,23 +39,20 @@ func Peer(r *http.Request) netip.Addr {
 }
 
 // Client returns the peer or, if the peer is a trusted proxy, the rightmost forwarded address that
-// is not itself one. Everything to the left of that address was written by the client.
+// is not itself one. Everything to the left of that address was written by the client. If there is
+// no such address the client is unknown, since a proxy's own address stands for all its users.
 func (p *Proxies) Client(r *http.Request, peerIsTrusted bool) Client {
 	hops := hops{lines: p.forwarded(r.Header)}
 	if !peerIsTrusted {
 		return hops.behind(Peer(r))
 	}
-	if hops.done() {
-		// The proxy does not say for whom it acts, or it is the client itself, as with the PROXY protocol.
-		return Client{Addr: Peer(r)}
-	}
-	for range maxHops {
+	for i := 0; i < maxHops && !hops.done(); i++ {
 		// An entry that cannot be read is never skipped, since the client may have written the next.
 		addr := hops.next()
 		if !addr.IsValid() {
 			break
 		}
-		if hops.done() || !p.Trusts(addr) {
+		if !p.Trusts(addr) {
 			return hops.behind(addr)
 		}
 	}

@@ -88,20 +88,6 @@ func FuzzParse(f *testing.F) {
 	})
 }
 
-func TestCatalog(t *testing.T) {
-	seen := map[string]bool{}
-	for _, entry := range Catalog() {
-		u, err := Parse(entry.URL)
-		if err != nil || u.Domain() == "" || entry.Operator == "" || entry.Purpose == "" || seen[u.ID] || seen[entry.Name] {
-			t.Errorf("bad entry %+v: %v", entry, err)
-		}
-		seen[u.ID], seen[entry.Name] = true, true
-	}
-	if !seen["chatgpt"] {
-		t.Error("the catalog did not load")
-	}
-}
-
 func TestRegistry(t *testing.T) {
 	const clean = "# bots\nhttps://a.example/keys?v=1\nhttp://plain.example\nhttps://B.example # a comment\nhttps://a.example/keys?v=2\nhttps://c.example/k Name\n"
 	for name, text := range map[string]string{

@@ -1,9 +1,10 @@
 package cli
 
 import (
-	"cmp"
-	"context"
+	"bytes"
 	"fmt"
+	"io"
+	"log/slog"
 	"net/http"
 	"net/netip"
 	"strings"
@@ -11,27 +12,24 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/caddy-web-bot-auth/webbotauth/internal/agents"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/digest"
-	"github.com/caddy-web-bot-auth/webbotauth/internal/directory"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/explain"
-	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/keys"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/textfile"
-	"github.com/caddy-web-bot-auth/webbotauth/internal/verifier"
+	"github.com/caddy-web-bot-auth/webbotauth/verifier"
+	"github.com/caddy-web-bot-auth/webbotauth/verifier/reason"
 )
 
 type explainOptions struct {
-	verifier    *verifier.Verifier
+	config      verifier.Config
 	key, caFile string
 	networks    []string
 	at          int64
 	json        bool
-	fetchErr    error // why a directory was unavailable, which no verdict tells
 }
 
 func explainCommand() *cobra.Command {
-	o := explainOptions{verifier: verifier.New()}
+	o := explainOptions{config: verifier.Config{Hosts: []string{"*"}, AllowHTTP: true, Discover: true, Nonce: verifier.NonceIgnore}}
 	cmd := &cobra.Command{
 		Use:   "explain [--key FILE] [--at UNIX] [FILE]",
 		Short: "Verifies a raw HTTP request and explains the verdict",
@@ -48,30 +46,32 @@ Signature-Agent names, from public addresses only. The exit status is 0 only if 
 	flags.Int64Var(&o.at, "at", 0, "verify as of this `UNIX` time, in seconds (default now)")
 	flags.StringVar(&o.caFile, "ca-file", "", caFileUsage)
 	flags.StringSliceVar(&o.networks, "allow-networks", nil, "non-public `CIDR` ranges that the fetch may reach")
-	flags.DurationVar(&o.verifier.MaxLifetime, "max-lifetime", verifier.DefaultMaxLifetime, "the most that expires may be after created")
-	flags.BoolVar(&o.verifier.AllowTestKeys, "allow-test-keys", false, "accept the example keys of RFC 9421")
+	flags.DurationVar(&o.config.MaxLifetime, "max-lifetime", verifier.DefaultMaxLifetime, "the most that expires may be after created")
+	flags.BoolVar(&o.config.AllowTestKeys, "allow-test-keys", false, "accept the example keys of RFC 9421")
 	flags.BoolVar(&o.json, "json", false, "print JSON")
 	return cmd
 }
 
 func (o *explainOptions) run(cmd *cobra.Command, path string) error {
-	o.verifier.Nonce = verifier.NonceIgnore
-	trust := o.trustDirectories
-	if o.key != "" {
-		trust = o.trustFile
+	store, err := o.openStore()
+	if err != nil {
+		return err
 	}
-	if err := trust(); err != nil {
+	defer store.Close()
+	o.config.Store = store
+	if cmd.Flags().Changed("at") {
+		o.config.Now = func() time.Time { return time.Unix(o.at, 0) }
+	}
+	v, err := verifier.New(o.config)
+	if err != nil {
 		return err
 	}
 	r, err := readRequest(cmd, path)
 	if err != nil {
 		return err
 	}
-	request := &verifier.Request{HTTP: r, Message: httpsig.Received(r, r.URL.Scheme), Now: time.Now(), History: &verifier.History{}}
-	if cmd.Flags().Changed("at") {
-		request.Now = time.Unix(o.at, 0)
-	}
-	e := explain.Of(o.verifier, request)
+	trace := v.Trace(r, new(verifier.History))
+	e := explain.Of(trace)
 	if o.json {
 		err = PrintJSON(cmd.OutOrStdout(), e)
 	} else {
@@ -79,73 +79,54 @@ func (o *explainOptions) run(cmd *cobra.Command, path string) error {
 	}
 	if err == nil && e.Status != verifier.Verified {
 		err = fmt.Errorf("the request is %s%s", e.Status, flagHints[e.Reason])
-		if o.fetchErr != nil {
-			err = fmt.Errorf("%w; the fetch failed with: %s", err, Printable(o.fetchErr.Error()))
+		for _, source := range append(store.Sources(), store.Unnamed(trace.Verdict.Claim.Agent)...) {
+			if source.Err != nil {
+				err = fmt.Errorf("%w; the fetch failed with: %s", err, Printable(source.Err.Error()))
+			}
 		}
 	}
 	return err
 }
 
 // flagHints are for the failures that may lie in how the command was run.
-var flagHints = map[verifier.Reason]string{
-	verifier.Expired:              "; to verify it as of when it was sent, pass its created time as --at",
-	verifier.DirectoryUnavailable: "; a directory on a private network needs --allow-networks, and perhaps --ca-file",
-	verifier.BadDigest:            "; see that the paste has the body (curl -v prints none) and its Content-Length, without which a final newline counts",
-	verifier.TestKey:              "; --allow-test-keys accepts this key",
-	verifier.LifetimeTooLong:      "; --max-lifetime raises the limit",
+var flagHints = map[reason.Reason]string{
+	reason.Expired:              "; to verify it as of when it was sent, pass its created time as --at",
+	reason.DirectoryUnavailable: "; a directory on a private network needs --allow-networks, and perhaps --ca-file",
+	reason.BadDigest:            "; see that the paste has the body (curl -v prints none) and its Content-Length, without which a final newline counts",
+	reason.TestKey:              "; --allow-test-keys accepts this key",
+	reason.LifetimeTooLong:      "; --max-lifetime raises the limit",
 }
 
-// trustFile pins the keys, so that the verdict vouches for no agent's URL.
-func (o *explainOptions) trustFile() error {
-	set, err := readKeys(o.key)
-	if err != nil {
-		return err
-	}
-	for _, key := range set.Keys {
-		o.verifier.Pinned = append(o.verifier.Pinned, verifier.Pinned{Key: key})
-	}
-	o.trustAnyAgent(func(_ context.Context, _ agents.URL, q directory.Query) (*keys.Key, error) {
-		if key := set.Find(q.KeyID); key != nil {
-			return key, nil
-		}
-		return nil, fmt.Errorf("%w (%s stands in for that set)", directory.ErrUnknownKey, o.key)
-	})
-	return nil
-}
-
-// trustDirectories fetches as discovery does, since whoever wrote the request chose the URL.
-func (o *explainOptions) trustDirectories() error {
-	var options directory.Options
+// openStore fetches as discovery does, since whoever wrote the request chose the URL. With --key,
+// the file's keys are pinned, so that the verdict vouches for no URL, and they stand in for every key set.
+func (o *explainOptions) openStore() (*verifier.Store, error) {
+	config := verifier.StoreConfig{CAFile: o.caFile, Paused: true, Logger: slog.New(slog.DiscardHandler)}
 	for _, text := range o.networks {
 		network, err := netip.ParsePrefix(text)
 		if err != nil {
-			return fmt.Errorf("--allow-networks: %q is not a range such as 10.0.0.0/8", text)
+			return nil, fmt.Errorf("--allow-networks: %q is not a range such as 10.0.0.0/8", text)
 		}
-		options.AllowNetworks = append(options.AllowNetworks, network)
+		config.AllowNetworks = append(config.AllowNetworks, network)
 	}
-	roots, err := rootsWith(o.caFile)
-	if err != nil {
-		return err
-	}
-	options.Roots = roots
-	fetcher := directory.NewFetcher(options)
-	pool := directory.NewDiscovered()
-	o.trustAnyAgent(func(ctx context.Context, url agents.URL, q directory.Query) (*keys.Key, error) {
-		key, err := pool.FindKey(ctx, fetcher, url, q)
-		if set := pool.Sets(url.ID)[url.String()]; set != nil {
-			o.fetchErr = cmp.Or(o.fetchErr, set.Status().Err)
+	if o.key != "" {
+		set, err := readKeys(o.key)
+		if err != nil {
+			return nil, err
 		}
-		return key, err
-	})
-	return nil
+		text, err := keys.MarshalSet(set.Keys)
+		if err != nil {
+			return nil, err
+		}
+		o.config.Bots, config.Transport = []verifier.Bot{{Name: "key", Keys: string(text)}}, standIn(text)
+	}
+	return verifier.NewStore(config)
 }
 
-func (o *explainOptions) trustAnyAgent(find func(ctx context.Context, url agents.URL, q directory.Query) (*keys.Key, error)) {
-	o.verifier.Unlisted = func(_ context.Context, url agents.URL) (*verifier.Agent, error) {
-		return &verifier.Agent{URL: url, Keys: func(ctx context.Context, q directory.Query) (*keys.Key, error) {
-			return find(ctx, url, q)
-		}}, nil
-	}
+// standIn answers every fetch with one key set.
+type standIn []byte
+
+func (s standIn) RoundTrip(*http.Request) (*http.Response, error) {
+	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{}, Body: io.NopCloser(bytes.NewReader(s))}, nil
 }
 
 func readRequest(cmd *cobra.Command, path string) (*http.Request, error) {

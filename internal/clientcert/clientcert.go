@@ -11,8 +11,8 @@ import (
 	"time"
 )
 
-// Issuer is one trusted bot: the authorities that may certify it, and the names it may have.
-type Issuer struct {
+// Bot is one trusted bot: the authorities that may certify it, and the names it may have.
+type Bot struct {
 	Name   string
 	Roots  *x509.CertPool
 	SANs   []string
@@ -21,7 +21,7 @@ type Issuer struct {
 
 // Match is the bot that a certificate names.
 type Match struct {
-	Issuer *Issuer
+	Bot *Bot
 	// Until is when the first certificate in its chain expires.
 	Until time.Time
 }
@@ -31,18 +31,18 @@ var (
 	errWrongUsage = errors.New("the certificate is not for client authentication")
 )
 
-// Verify returns the issuer for which the peer's chain is valid for client authentication: a denied
-// one if there is any, and else the first. With an error, the issuer is only the one claimed, or nil.
+// Verify returns the bot for which the peer's chain is valid for client authentication: a denied
+// one if there is any, and else the first. With an error, the bot is only the one claimed, or nil.
 // TLS has already proved that the peer holds the first certificate's key.
-func Verify(issuers []Issuer, peer []*x509.Certificate, now time.Time) (match Match, err error) {
+func Verify(bots []Bot, peer []*x509.Certificate, now time.Time) (match Match, err error) {
 	err = errWrongName
-	for i := range issuers {
-		issuer := &issuers[i]
-		if (err == nil && !issuer.Denied) || !slices.ContainsFunc(issuer.SANs, func(san string) bool { return hasName(peer[0], san) }) {
+	for i := range bots {
+		bot := &bots[i]
+		if (err == nil && !bot.Denied) || !slices.ContainsFunc(bot.SANs, func(san string) bool { return hasName(peer[0], san) }) {
 			continue
 		}
-		if until, failure := verifyChain(issuer.Roots, peer, now); failure == nil || match.Issuer == nil {
-			match, err = Match{issuer, until}, failure
+		if until, failure := verifyChain(bot.Roots, peer, now); failure == nil || match.Bot == nil {
+			match, err = Match{bot, until}, failure
 		}
 	}
 	return match, err

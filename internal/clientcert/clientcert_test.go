@@ -38,8 +38,8 @@ func through(template x509.Certificate) chain {
 	return chain{leaf(ca, x509.Certificate{NotBefore: now, NotAfter: now.Add(2 * time.Hour)}), ca.Certificate}
 }
 
-func issuer(name string, ca *testbot.CA, sans ...string) Issuer {
-	return Issuer{Name: name, Roots: ca.Pool(), SANs: sans}
+func bot(name string, ca *testbot.CA, sans ...string) Bot {
+	return Bot{Name: name, Roots: ca.Pool(), SANs: sans}
 }
 
 func TestChains(t *testing.T) {
@@ -64,8 +64,8 @@ func TestChains(t *testing.T) {
 		"intermediate for servers": {through(x509.Certificate{IsCA: true, ExtKeyUsage: server}), "not for client authentication"},
 		"name constraint":          {through(x509.Certificate{IsCA: true, PermittedDNSDomains: []string{"other.test"}}), "does not chain"},
 	} {
-		match, err := Verify([]Issuer{issuer("bot", root, "bot.test")}, test.peer, now)
-		if (err == nil) != (test.want == "") || (err != nil && !strings.Contains(err.Error(), test.want)) || match.Issuer.Name != "bot" {
+		match, err := Verify([]Bot{bot("bot", root, "bot.test")}, test.peer, now)
+		if (err == nil) != (test.want == "") || (err != nil && !strings.Contains(err.Error(), test.want)) || match.Bot.Name != "bot" {
 			t.Errorf("%s: got %+v, %v; want %q", name, match, err, test.want)
 		}
 	}
@@ -74,7 +74,7 @@ func TestChains(t *testing.T) {
 func TestMatchEndsWithTheFirstExpiry(t *testing.T) {
 	for _, life := range []time.Duration{time.Hour, 3 * time.Hour} {
 		peer := through(x509.Certificate{IsCA: true, NotAfter: now.Add(life)})
-		match, err := Verify([]Issuer{issuer("bot", root, "bot.test")}, peer, now)
+		match, err := Verify([]Bot{bot("bot", root, "bot.test")}, peer, now)
 		if want := now.Add(min(life, 2*time.Hour)); err != nil || !match.Until.Equal(want) {
 			t.Errorf("got %v, %v; want %v", match.Until, err, want)
 		}
@@ -96,33 +96,33 @@ func TestNames(t *testing.T) {
 		"a.bot.test": false, "a.wild.test": false, "common.test": false, "spiffe://bot.test/Crawler": false,
 		"192.0.2.2": false, "dns@bot.test": false, "uri.test": false, // there, but as names of another kind
 	} {
-		match, err := Verify([]Issuer{issuer("bot", root, "unused.test", san)}, peer, now)
-		if (err == nil) != want || (match.Issuer != nil) != want {
+		match, err := Verify([]Bot{bot("bot", root, "unused.test", san)}, peer, now)
+		if (err == nil) != want || (match.Bot != nil) != want {
 			t.Errorf("%s: got %+v, %v", san, match, err)
 		}
 	}
 }
 
-func TestChoiceOfIssuer(t *testing.T) {
+func TestChoiceOfBot(t *testing.T) {
 	other := testbot.NewCA()
-	first, second := issuer("first", root, "bot.test"), issuer("second", root, "bot.test")
-	otherRoot, otherName := issuer("other root", other, "bot.test"), issuer("other name", root, "other.test")
-	denied := func(i Issuer) Issuer { i.Denied = true; return i }
+	first, second := bot("first", root, "bot.test"), bot("second", root, "bot.test")
+	otherRoot, otherName := bot("other root", other, "bot.test"), bot("other name", root, "other.test")
+	denied := func(i Bot) Bot { i.Denied = true; return i }
 	for i, test := range []struct {
-		issuers []Issuer
-		want    string
-		ok      bool
+		bots []Bot
+		want string
+		ok   bool
 	}{
-		{[]Issuer{first, second}, "first", true},
-		{[]Issuer{otherRoot, otherName, second}, "second", true},
-		{[]Issuer{first, denied(second)}, "second", true},
-		{[]Issuer{denied(first), second}, "first", true},
-		{[]Issuer{first, denied(otherRoot), denied(otherName)}, "first", true},
-		{[]Issuer{otherName, otherRoot}, "other root", false}, // one's root does not vouch for another's name
+		{[]Bot{first, second}, "first", true},
+		{[]Bot{otherRoot, otherName, second}, "second", true},
+		{[]Bot{first, denied(second)}, "second", true},
+		{[]Bot{denied(first), second}, "first", true},
+		{[]Bot{first, denied(otherRoot), denied(otherName)}, "first", true},
+		{[]Bot{otherName, otherRoot}, "other root", false}, // one's root does not vouch for another's name
 	} {
-		match, err := Verify(test.issuers, chain{leaf(root, x509.Certificate{})}, now)
-		if (err == nil) != test.ok || match.Issuer.Name != test.want {
-			t.Errorf("case %d: got %s, %v", i, match.Issuer.Name, err)
+		match, err := Verify(test.bots, chain{leaf(root, x509.Certificate{})}, now)
+		if (err == nil) != test.ok || match.Bot.Name != test.want {
+			t.Errorf("case %d: got %s, %v", i, match.Bot.Name, err)
 		}
 	}
 }

@@ -5,38 +5,44 @@ import (
 	"time"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/keys"
-	"github.com/caddy-web-bot-auth/webbotauth/internal/verifier"
+	"github.com/caddy-web-bot-auth/webbotauth/verifier"
+	"github.com/caddy-web-bot-auth/webbotauth/verifier/reason"
 )
 
-var causes = map[verifier.Reason]string{
-	verifier.Malformed:         "A signature header breaks the syntax of RFC 9421. Look for missing quotes, and for a value that was cut short or wrapped.",
-	verifier.MissingParameter:  "Add the missing parameter to Signature-Input, and sign again.",
-	verifier.MissingComponent:  "Cover @authority, the Signature-Agent header and whatever the site asks for in Accept-Signature, and send every header that is covered.",
-	verifier.Expired:           "Sign each request just before sending it, and check the signer's clock.",
-	verifier.NotYetValid:       "Check the signer's clock.",
-	verifier.LifetimeTooLong:   "Set expires closer to created. A minute is enough.",
-	verifier.AlgorithmMismatch: "Set alg to the algorithm of the key that keyid names, such as ed25519, or leave it out.",
-	verifier.BadSignature:      "None of the usual mistakes explains it. Compare the signature base with the signer's, byte for byte. If they are equal, the signer's key is not the one that keyid names.",
-	verifier.BadDigest:         "The body is not the one that was digested. Digest the bytes as they are sent, after any compression, and mind a final newline.",
-	verifier.KeyExpired:        "Sign with a current key, or correct this key's nbf and exp.",
-	verifier.TestKey:           "Make a key of your own with: caddy web-bot-auth keygen --out bot.pem",
-	verifier.Replayed:          "This nonce was used before. Sign again for every request, retry and redirect.",
-	verifier.Denied:            "The site refuses this agent or key. Only its operator can change that.",
-	verifier.BadCertificate:    "The TLS client certificate is not one that the site accepts. Check its issuer, dates and names.",
+var causes = map[reason.Reason]string{
+	reason.Malformed:         "A signature header breaks the syntax of RFC 9421. Look for missing quotes, and for a value that was cut short or wrapped.",
+	reason.MissingParameter:  "Add the missing parameter to Signature-Input, and sign again.",
+	reason.MissingComponent:  "Cover @authority, the Signature-Agent header and whatever the site asks for in Accept-Signature, and send every header that is covered.",
+	reason.Expired:           "Sign each request just before sending it, and check the signer's clock.",
+	reason.NotYetValid:       "Check the signer's clock.",
+	reason.LifetimeTooLong:   "Set expires closer to created. A minute is enough.",
+	reason.AlgorithmMismatch: "Set alg to the algorithm of the key that keyid names, such as ed25519, or leave it out.",
+	reason.BadSignature:      "None of the usual mistakes explains it. Compare the signature base with the signer's, byte for byte. If they are equal, the signer's key is not the one that keyid names.",
+	reason.BadDigest:         "The body is not the one that was digested. Digest the bytes as they are sent, after any compression, and mind a final newline.",
+	reason.KeyExpired:        "Sign with a current key, or correct this key's nbf and exp.",
+	reason.TestKey:           "Make a key of your own with: caddy web-bot-auth keygen --out bot.pem",
+	reason.Replayed:          "This nonce was used before. Sign again for every request, retry and redirect.",
+	reason.Denied:            "The site refuses this agent or key. Only its operator can change that.",
+	reason.Impostor:          "The User-Agent names a bot, but the request came from an address that this bot's operator does not use.",
+	reason.BadCertificate:    "The TLS client certificate is not one that the site accepts. Check its issuer, dates and names.",
 
-	verifier.UnknownAgent:           "The site verifies only the agents that it knows. Ask its operator to add the URL in Signature-Agent.",
-	verifier.UnknownKey:             "keyid must be the RFC 7638 thumbprint of a key that the agent publishes. A key that was just added may take until the directory's max-age to be seen.",
-	verifier.DirectoryUnavailable:   "The keys must be at a public address, over HTTPS, with no redirect. Test that with: caddy web-bot-auth check URL",
-	verifier.UnknownAuthority:       "Send the request to the site's own host name. If this is it, the operator must put it in the site address or the authority option.",
-	verifier.InsecureTransport:      "Send the request over HTTPS. If it was, the operator must list the load balancer in trusted_proxies.",
-	verifier.Unsupported:            "Sign without the feature that is named.",
-	verifier.BodyTooLarge:           "Send a smaller body, or do not cover content-digest.",
-	verifier.Busy:                   "The server is at one of its limits. Try again later.",
-	verifier.ReplayStoreUnavailable: "The server cannot record nonces at the moment. Try again later.",
+	reason.UnknownAgent:           "The site verifies only the agents that it knows. Ask its operator to add the URL in Signature-Agent.",
+	reason.UnknownKey:             "keyid must be the RFC 7638 thumbprint of a key that the agent publishes. A key that was just added may take until the directory's max-age to be seen.",
+	reason.DirectoryUnavailable:   "The keys must be at a public address, over HTTPS, with no redirect. Test that with: caddy web-bot-auth check URL",
+	reason.UnknownAuthority:       "Send the request to the site's own host name. If this is it, the operator must put it in the site address or the authority option.",
+	reason.InsecureTransport:      "Send the request over HTTPS. If it was, the operator must list the load balancer in trusted_proxies.",
+	reason.Unsupported:            "Sign without the feature that is named.",
+	reason.BodyTooLarge:           "Send a smaller body, or do not cover content-digest.",
+	reason.Busy:                   "The server is at one of its limits. Try again later.",
+	reason.ReplayStoreUnavailable: "The server cannot record nonces at the moment. Try again later.",
+	reason.Unverifiable:           "The User-Agent names a bot that cannot be proved by its address here. A signature would prove it.",
+	reason.UnknownClient:          "The server does not know the client's public address. If a proxy or CDN is in front of it, the operator must list that in trusted_proxies.",
+	reason.AddressesUnavailable:   "The server cannot get the bot's address list, or an answer from DNS, at the moment. Try again later.",
 }
 
 // causeOf returns the likely cause of the verdict, which for a failure is the first signature's.
-func causeOf(r *verifier.Request, verdict *verifier.Verdict, reports []verifier.Report) string {
+func causeOf(r *verifier.Trace, verdict *verifier.Verdict) string {
+	reports := r.Signatures
 	if verdict.Status() == verifier.Unsigned {
 		return whyUnsigned(r)
 	}
@@ -45,11 +51,11 @@ func causeOf(r *verifier.Request, verdict *verifier.Verdict, reports []verifier.
 		return cause
 	}
 	switch s := reports[0].Signature; {
-	case verdict.Reason == verifier.Expired:
+	case verdict.Reason == reason.Expired:
 		return fmt.Sprintf("The signature expired %v ago. %s", between(s.Expires, r.Now), cause)
-	case verdict.Reason == verifier.NotYetValid && s.Created >= keys.MillisecondsFrom, verdict.Reason == verifier.LifetimeTooLong && s.Expires >= keys.MillisecondsFrom:
+	case verdict.Reason == reason.NotYetValid && s.Created >= keys.MillisecondsFrom, verdict.Reason == reason.LifetimeTooLong && s.Expires >= keys.MillisecondsFrom:
 		return "The signer counts in milliseconds. created and expires are Unix time in seconds."
-	case verdict.Reason == verifier.NotYetValid:
+	case verdict.Reason == reason.NotYetValid:
 		return fmt.Sprintf("The signature is dated %v ahead. %s", between(s.Created, r.Now), cause)
 	}
 	return cause
@@ -59,7 +65,7 @@ func between(unix int64, now time.Time) time.Duration {
 	return now.Sub(time.Unix(unix, 0)).Abs().Truncate(time.Second)
 }
 
-func whyUnsigned(r *verifier.Request) string {
+func whyUnsigned(r *verifier.Trace) string {
 	switch header := r.Message.Header; {
 	case header["Signature-Input"] != nil:
 		return `No signature has tag="web-bot-auth". Add that parameter, with its quotes, and sign again.`

@@ -6,7 +6,8 @@ import (
 	"strings"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
-	"github.com/caddy-web-bot-auth/webbotauth/internal/verifier"
+	"github.com/caddy-web-bot-auth/webbotauth/verifier"
+	"github.com/caddy-web-bot-auth/webbotauth/verifier/reason"
 )
 
 // Explanation holds nothing from the verifier's config: no name, operator or purpose.
@@ -26,7 +27,7 @@ type Explanation struct {
 // Outcome is the verdict on a request or on one signature.
 type Outcome struct {
 	Status verifier.Status `json:"status"`
-	Reason verifier.Reason `json:"reason,omitempty"`
+	Reason reason.Reason   `json:"reason,omitempty"`
 	Detail string          `json:"detail,omitempty"`
 }
 
@@ -48,32 +49,34 @@ type Check struct {
 	Passed bool   `json:"passed"`
 }
 
-func outcomeOf(v *verifier.Verdict) Outcome { return Outcome{v.Status(), v.Reason, v.Detail} }
-
-// Of verifies a request and explains it in full, for someone who has all of that request.
-func Of(v *verifier.Verifier, r *verifier.Request) *Explanation {
-	verdict, reports := v.Explain(r)
-	return build(r, &verdict, reports)
+func outcomeOf(failure reason.Failure, verified bool) Outcome {
+	status := verifier.Verdict{Reason: failure.Reason}.Status()
+	if verified {
+		status = verifier.Verified
+	}
+	return Outcome{status, failure.Reason, failure.Detail}
 }
 
-// ForSender explains the verdict that a server gave, to whoever sent the request.
-func ForSender(v *verifier.Verifier, r *verifier.Request, given *verifier.Verdict) *Explanation {
-	if r.Site.Failed() {
-		r.Message.Host = "(withheld)" // it may be the internal name that a proxy put there
+// Of explains a verdict in full, for someone who has all of the request.
+func Of(trace *verifier.Trace) *Explanation { return build(trace, &trace.Verdict) }
+
+// ForSender explains the verdict that a server gave, to whoever sent the request. The trace is that
+// of a second verification.
+func ForSender(trace *verifier.Trace, given *verifier.Verdict) *Explanation {
+	if trace.Site.Failed() {
+		trace.Message.Host = "(withheld)" // it may be the internal name that a proxy put there
 	}
-	again, reports := v.Explain(r)
-	e := build(r, given, reports)
-	byCertificate := given.Method == verifier.ByCertificate || (given.Failed() && again.Status() == verifier.Unsigned)
-	if !byCertificate && (again.Reason != given.Reason || again.Status() != given.Status()) {
+	e, reports := build(trace, given), trace.Signatures
+	if again := trace.Verdict; again.Reason != given.Reason || again.Status() != given.Status() {
 		e.Cause = "The checks below were run a second time, with another outcome: the request or the keys changed after the verdict was given."
 	}
 	for i, report := range reports {
 		s := &e.Signatures[i]
 		switch {
-		case report.Verdict.Verified() || !slices.ContainsFunc(report.Signature.Components, foreign):
+		case !report.Failed() || !slices.ContainsFunc(report.Signature.Components, foreign):
 		case s.Base != "":
 			s.Base = withhold(s.Base, report.Signature.Components)
-		case strings.HasPrefix(s.Detail, "component "): // the error would describe the field
+		case report.BaseFailed: // the base could not be built, and the error would describe the field
 			const detail = "a covered component is missing, or cannot be read as it is covered"
 			if e.Detail == s.Detail {
 				e.Detail = detail
@@ -84,28 +87,28 @@ func ForSender(v *verifier.Verifier, r *verifier.Request, given *verifier.Verdic
 	return e
 }
 
-func build(r *verifier.Request, verdict *verifier.Verdict, reports []verifier.Report) *Explanation {
-	m := &r.Message
+func build(trace *verifier.Trace, verdict *verifier.Verdict) *Explanation {
+	m, reports := &trace.Message, trace.Signatures
 	e := &Explanation{
 		Request: strings.TrimSuffix(m.Method+" "+m.Scheme+"://"+m.Authority()+m.Path()+"?"+m.Query(), "?"),
-		Outcome: outcomeOf(verdict), Cause: causeOf(r, verdict, reports),
+		Outcome: outcomeOf(verdict.Reason.Because(verdict.Detail), verdict.Verified()), Cause: causeOf(trace, verdict),
 		Method: verdict.Method, Agent: verdict.Agent, KeyID: verdict.KeyID, Signatures: make([]Signature, len(reports)),
 	}
 	for i, report := range reports {
-		s := Signature{Label: report.Signature.Label, Outcome: outcomeOf(&report.Verdict), ClaimedAgent: report.Verdict.Claim.Agent, Base: report.Base}
+		s := Signature{Label: report.Signature.Label, Outcome: outcomeOf(report.Failure, !report.Failed()), ClaimedAgent: report.ClaimedAgent, Base: report.Base}
 		for _, name := range report.Passed {
 			s.Checks = append(s.Checks, Check{name, true})
 		}
-		if report.Failed != "" {
-			s.Checks = append(s.Checks, Check{report.Failed, false})
+		if report.Failed() {
+			s.Checks = append(s.Checks, Check{report.Stopped, false})
 		}
 		e.Signatures[i] = s
 	}
 	// Only one signature is diagnosed, which bounds the work that a forged request can cause.
-	if i := slices.IndexFunc(e.Signatures, func(s Signature) bool { return s.Reason == verifier.BadSignature }); i >= 0 {
-		if m := diagnose(reports[i].Signature, reports[i].Key, reports[i].Base, m); m != nil {
+	if i := slices.IndexFunc(e.Signatures, func(s Signature) bool { return s.Reason == reason.BadSignature }); i >= 0 {
+		if m := diagnose(reports[i].Signature, reports[i].Tried, reports[i].Base, m); m != nil {
 			e.Signatures[i].Mistake = m.name
-			if i == 0 && e.Reason == verifier.BadSignature {
+			if i == 0 && e.Reason == reason.BadSignature {
 				e.Cause = m.cause
 			}
 		}

@@ -10,10 +10,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
-	"github.com/caddy-web-bot-auth/webbotauth/internal/keys"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
-	"github.com/caddy-web-bot-auth/webbotauth/internal/verifier"
+	"github.com/caddy-web-bot-auth/webbotauth/verifier"
+	"github.com/caddy-web-bot-auth/webbotauth/verifier/reason"
 )
 
 var key = testbot.NewKey()
@@ -25,12 +24,15 @@ func explainText(text string) (*Explanation, error) {
 	if err != nil {
 		return nil, err
 	}
-	v := verifier.New()
-	v.Nonce, v.Pinned = verifier.NonceIgnore, []verifier.Pinned{{Key: testbot.Must(keys.New(key.Private.Public()))}}
-	request := &verifier.Request{HTTP: r, Message: httpsig.Received(r, r.URL.Scheme), Now: time.Unix(now, 0), History: &verifier.History{}}
-	verdict := v.Verify(request)
-	ForSender(v, request, &verdict)
-	return Of(v, request), nil
+	v := testbot.Must(verifier.New(verifier.Config{
+		Hosts: []string{"*"}, AllowHTTP: true, Nonce: verifier.NonceIgnore, Bots: []verifier.Bot{{Name: "key", Keys: key.JWK()}},
+		Now: func() time.Time { return time.Unix(now, 0) },
+	}))
+	defer v.Close()
+	var history verifier.History
+	verdict := v.VerifyWith(r, &history)
+	ForSender(v.Trace(r, &history), &verdict)
+	return Of(v.Trace(r, &history)), nil
 }
 
 // signed returns a request whose signature is over base, in which PARAMS stands for the parameters.
@@ -68,7 +70,7 @@ func TestMistakesAreNamed(t *testing.T) {
 	} {
 		tested[test.want] = true
 		e := testbot.Must(explainText(signed(test.head, test.components, test.base)))
-		if e.Reason != verifier.BadSignature || e.Signatures[0].Mistake != test.want || strings.HasPrefix(e.Cause, "None") != (test.want == "") {
+		if e.Reason != reason.BadSignature || e.Signatures[0].Mistake != test.want || strings.HasPrefix(e.Cause, "None") != (test.want == "") {
 			t.Errorf("want %q, got %+v", test.want, e)
 		}
 	}

@@ -3,6 +3,7 @@ package explain
 import (
 	"bufio"
 	"cmp"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -43,7 +44,9 @@ func ParseRequest(text string) (*http.Request, error) {
 	if r.Header["Content-Length"] == nil && r.TransferEncoding == nil && strings.TrimSpace(body) != "" {
 		r.Body, r.ContentLength = io.NopCloser(strings.NewReader(body)), int64(len(body))
 	}
-	r.URL.Scheme = cmp.Or(r.URL.Scheme, "https")
+	if r.URL.Scheme = cmp.Or(r.URL.Scheme, "https"); r.URL.Scheme == "https" {
+		r.TLS = &tls.ConnectionState{HandshakeComplete: true}
+	}
 	return r, nil
 }
 

@@ -1,0 +1,54 @@
+package crawler
+
+import (
+	"context"
+	"time"
+
+	"github.com/caddy-web-bot-auth/webbotauth/internal/address"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/agents"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/fetch"
+)
+
+// MaxListBytes is the size of the largest address list.
+const MaxListBytes = 4 << 20
+
+// List is a bot's address list, at a URL or in a file.
+type List = fetch.Document[address.Ranges]
+
+var (
+	fetchedList = newKind(address.ParseFetched)
+	fileList    = newKind(address.ParseFile)
+)
+
+func newKind(parse func([]byte) (*address.Ranges, error)) *fetch.Kind[address.Ranges] {
+	return &fetch.Kind[address.Ranges]{
+		Noun: "addresses", Limit: MaxListBytes, Parse: parse, Skipped: (*address.Ranges).Skipped, Stored: true,
+		Accept:   func(string) string { return "application/json, text/plain;q=0.9, */*;q=0.1" },
+		MinFresh: time.Hour, DefaultFresh: time.Hour, MaxFresh: 24 * time.Hour, MaxStale: 7 * 24 * time.Hour,
+		Redirects: 3, RedirectFix: "name that URL in addresses instead",
+	}
+}
+
+// OpenList reads a file now. A URL is fetched when it is first used, and kept fresh until idle after
+// its last use.
+func OpenList(f *fetch.Fetcher, source string, idle time.Duration) (*List, error) {
+	if agents.IsURL(source) {
+		return fetch.Open(f, fetchedList, source, idle)
+	}
+	return fetch.Open(f, fileList, source, fetch.Forever)
+}
+
+// noWait makes Get start what is due, and return at once.
+var noWait = func() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ctx
+}()
+
+// current waits for a list's first fetch, but not for the retries of one that is failing.
+func current(ctx context.Context, list *List) fetch.Status[address.Ranges] {
+	if list.Status().Err != nil {
+		ctx = noWait
+	}
+	return list.Get(ctx)
+}

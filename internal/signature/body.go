@@ -1,0 +1,72 @@
+package signature
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/caddy-web-bot-auth/webbotauth/internal/digest"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/replay"
+	"github.com/caddy-web-bot-auth/webbotauth/verifier/reason"
+)
+
+func hasDigest(components []httpsig.Component) bool {
+	return slices.ContainsFunc(components, httpsig.Component.IsDigest)
+}
+
+// announcesBody reports whether the request must be taken to have a body, without reading it.
+func (a *attempt) announcesBody() bool {
+	if a.checker.BodyUnseen {
+		return !isSafe(a.request.Message.Method)
+	}
+	return a.request.HTTP.ContentLength > 0
+}
+
+func (a *attempt) bodyMatches() reason.Failure {
+	if hasDigest(a.signature.Components) {
+		want, err := digest.Parse(a.request.Message.Header[digest.Field], func(member string) bool {
+			return a.signature.Covers(httpsig.Component{Name: "content-digest", Member: member})
+		})
+		if err != nil {
+			return bodyFailure(err)
+		}
+		return bodyFailure(a.checkBody(want, a.checker.MaxBody))
+	}
+	if a.request.HTTP.ContentLength < 0 && !a.checker.BodyUnseen && hasDigest(a.checker.Required) {
+		// The length is unknown, as it is for any HTTP/3 GET. Only an empty body needs no digest.
+		err := a.checkBody(nil, 0)
+		if errors.Is(err, digest.ErrTooLarge) {
+			return reason.MissingComponent.Because(`the signature must cover "content-digest"`)
+		}
+		return bodyFailure(err)
+	}
+	return passed
+}
+
+// checkBody buffers nothing for a signature that is already spent, since anyone may have a copy.
+func (a *attempt) checkBody(want digest.Sums, limit int64) error {
+	r := a.request.HTTP
+	if use, needed := a.nonceUse(); needed && r.ContentLength != 0 && a.checker.Nonces.Spent(r.Context(), use) {
+		return replay.ErrReplayed
+	}
+	holder := digest.Holder{Class: a.signer.Share.Class, Agent: a.signer.Share.Name, Client: a.request.Client.Addr}
+	return a.request.History.body.Check(r, want, limit, a.checker.Bodies, holder)
+}
+
+func bodyFailure(err error) reason.Failure {
+	switch {
+	case err == nil:
+		return passed
+	case errors.Is(err, replay.ErrReplayed):
+		return reason.Replayed.Because(err.Error())
+	case errors.Is(err, digest.ErrMismatch), errors.Is(err, digest.ErrIncomplete):
+		return reason.BadDigest.Because(err.Error())
+	case errors.Is(err, digest.ErrUnsupported):
+		return reason.Unsupported.Because(err.Error())
+	case errors.Is(err, digest.ErrTooLarge):
+		return reason.BodyTooLarge.Because(err.Error())
+	case errors.Is(err, digest.ErrBusy), errors.Is(err, digest.ErrSlow):
+		return reason.Busy.Because(err.Error())
+	}
+	return reason.Malformed.Because(err.Error())
+}

@@ -1,0 +1,152 @@
+// Package signature checks the Web Bot Auth signatures of a request.
+//
+// Start at checks, in checks.go: it is the whole list of what a signature must pass.
+package signature
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/caddy-web-bot-auth/webbotauth/internal/address"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/agents"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/digest"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/keys"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/keyset"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/replay"
+	"github.com/caddy-web-bot-auth/webbotauth/verifier/reason"
+)
+
+// NoncePolicy says what the nonce of a signature is used for.
+type NoncePolicy int
+
+// The policies. The zero value leaves the choice to the checker.
+const (
+	NonceGrace    NoncePolicy = iota + 1 // The first client may repeat it briefly, with GET or HEAD.
+	NonceOnce                            // A signature that has a nonce works once.
+	NonceRequired                        // A signature must have a nonce, and works once.
+	NonceIgnore                          // Any signature may be reused until it expires.
+)
+
+// KeySource returns the key that q asks for, or one of the errors of package keyset.
+type KeySource func(ctx context.Context, q keyset.Query) (*keys.Key, error)
+
+// Signer is what the checks need to know of a bot.
+type Signer struct {
+	// Name is empty for an agent from a registry or from discovery.
+	Name string
+	// URL and Keys are not set for a bot that is trusted by its pinned keys.
+	URL  agents.URL
+	Keys KeySource
+	// Intermediary lists the operators that the bot may speak for.
+	Intermediary []string
+	// MaxLifetime and Nonce override the checker's, unless they are zero.
+	MaxLifetime time.Duration
+	Nonce       NoncePolicy
+	// Share is the part of the nonce store and the body budget that the bot's requests use.
+	Share replay.Share
+}
+
+// Pinned are keys that prove a bot by themselves, whatever agent a request names.
+type Pinned struct {
+	Signer *Signer
+	// Keys returns the keys as they are now, since their file may change.
+	Keys func() []*keys.Key
+}
+
+// Trust says whose signatures count.
+type Trust struct {
+	Pinned []Pinned
+	// Listed is keyed by [agents.URL.ID].
+	Listed map[string]*Signer
+	// Unlisted, if set, resolves other URLs. It returns nil and no error for one that it does not know.
+	Unlisted func(context.Context, agents.URL) (*Signer, error)
+	// Denies is asked as early as possible, so that a denied bot causes no fetch and takes no memory.
+	// Any of its arguments may be empty.
+	Denies func(name, agent, thumbprint string) bool
+}
+
+// Checker holds one site's trust and rules. It must not change once it is in use.
+type Checker struct {
+	Trust
+
+	Required      []httpsig.Component
+	MaxLifetime   time.Duration
+	ClockSkew     time.Duration
+	AllowTestKeys bool
+
+	Nonce  NoncePolicy
+	Nonces replay.Store
+
+	MaxBody int64
+	Bodies  *digest.Budget
+	// BodyUnseen is set if requests arrive without their bodies, as they do for forward auth.
+	BodyUnseen bool
+}
+
+// Request is what the checks know of one request.
+type Request struct {
+	// HTTP supplies the context and the body, which is replaced by an equal one if it is read.
+	HTTP *http.Request
+	// Message is the request as its signer saw it.
+	Message httpsig.Message
+	// Site is why no signature can count here, if the server knows of a cause.
+	Site   reason.Failure
+	Client address.Client
+	Now    time.Time
+	// History is shared by all verifications of one request.
+	History *History
+}
+
+// History is what one verification of a request leaves for the next. The zero value is ready.
+type History struct {
+	nonces []replay.Nonce
+	first  [1]replay.Nonce // backs nonces for the usual single signature
+	body   digest.Body
+}
+
+// Result is the outcome for one signature.
+type Result struct {
+	reason.Failure
+	// Name is that of the listed bot or the pinned key that the signature claims.
+	Name string
+	// ClaimedAgent is the ID of the URL that the signature covers in Signature-Agent.
+	ClaimedAgent string
+
+	// These are set only if the signature passed. Signer has no URL if its key is pinned.
+	Signer *Signer
+	Key    *keys.Key
+	// For is the operator that an intermediary speaks for, and Use is the content use that it states.
+	For, Use string
+}
+
+// Report describes one signature's way through the checks.
+type Report struct {
+	Result
+	Signature *httpsig.Signature
+	// Passed names the checks that passed, in order. Stopped names the next, if one failed.
+	Passed  []string
+	Stopped string
+	// Base is empty if it could not be built, and Tried is nil if no key was found.
+	Base  string
+	Tried *keys.Key
+	// BaseFailed is set if the failure is that the base could not be built.
+	BaseFailed bool
+}
+
+// Check appends a result for each Web Bot Auth signature of the request. It checks them all, even
+// after one has passed, so that each nonce is spent. If reports is not nil, it also adds to those.
+func (c *Checker) Check(results []Result, r *Request, reports *[]Report) []Result {
+	a := attempts.Get().(*attempt)
+	defer a.release()
+	a.checker, a.request = c, *r
+	if failure := a.fields.parse(r.Message.Header); failure.Failed() {
+		return append(results, Result{Failure: failure})
+	}
+	for i := range a.fields.signatures {
+		a.begin(i)
+		results = append(results, a.run(reports))
+	}
+	return results
+}

@@ -1,0 +1,105 @@
+package signature
+
+import (
+	"bytes"
+	"crypto/ed25519"
+	"slices"
+	"sync/atomic"
+
+	"github.com/caddy-web-bot-auth/webbotauth/internal/edtable"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/keys"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/memo"
+)
+
+// Only fields and bases of the size that real signers send are remembered, which bounds the memory.
+const maxRememberedBytes = 1 << 10
+
+// These serve the whole process, since they change only how fast an answer comes.
+var (
+	tables edtable.Cache
+	reused = memo.New[fieldText, reusedFields](4096)
+)
+
+// TableBytes returns the memory held by precomputed Ed25519 tables.
+func TableBytes() int { return tables.Bytes() }
+
+// reusedFields are shared by the requests that repeat a verified signature.
+type reusedFields struct {
+	signatures []httpsig.Signature
+	matches    [MaxChecked]atomic.Pointer[match]
+}
+
+// match records that a key signed a base. It belongs to the parsed fields, which fix the signature
+// and the base's last line, so it applies only to the same key, whole base and signature. It
+// replaces the arithmetic and no other check.
+type match struct {
+	thumbprint string
+	algorithm  httpsig.Algorithm
+	lines      []byte
+}
+
+// signedBy reports whether key made the signature.
+func (a *attempt) signedBy(key *keys.Key) bool {
+	if a.tried.key != key {
+		a.tried.key, a.tried.algorithm = key, a.algorithmUsed(key)
+	}
+	return a.tried.algorithm != ""
+}
+
+// algorithmUsed returns the algorithm with which key made the signature, or "" if it did not.
+func (a *attempt) algorithmUsed(key *keys.Key) httpsig.Algorithm {
+	if m := a.knownMatch(key); m != nil {
+		return m.algorithm
+	}
+	base, err := a.signature.AppendParams(a.lines)
+	if err != nil {
+		return ""
+	}
+	if public, ok := key.Public.(ed25519.PublicKey); ok {
+		if tables.Verify(public, base, a.signature.Value) {
+			return httpsig.Ed25519
+		}
+		return ""
+	}
+	for _, algorithm := range key.Algorithms {
+		if (a.signature.Alg == "" || a.signature.Alg == algorithm) && algorithm.Verify(key.Public, base, a.signature.Value) {
+			return algorithm
+		}
+	}
+	return ""
+}
+
+func (a *attempt) knownMatch(key *keys.Key) *match {
+	if a.fields.reused == nil {
+		return nil
+	}
+	m := a.fields.reused.matches[a.index].Load()
+	if m != nil && m.thumbprint == key.Thumbprint && slices.Contains(key.Algorithms, m.algorithm) && bytes.Equal(m.lines, a.lines) {
+		return m
+	}
+	return nil
+}
+
+// prepareForNext makes the signer's next request cheaper. It is called only for a verified
+// signature, so forgeries and replays earn no table and are not remembered.
+func (a *attempt) prepareForNext() {
+	if a.knownMatch(a.key) != nil {
+		return
+	}
+	if public, ok := a.key.Public.(ed25519.PublicKey); ok {
+		tables.Credit(public)
+	}
+	f := &a.fields
+	if !a.reusable() || max(len(a.lines), len(f.text.signature)) > maxRememberedBytes || !httpsig.Small(f.text.input) {
+		return
+	}
+	if f.reused == nil {
+		f.reused = new(reusedFields)
+		for i := range f.signatures {
+			f.reused.signatures = append(f.reused.signatures, f.signatures[i].Clone())
+		}
+		reused.Put(f.text, f.reused)
+	}
+	f.reused.matches[a.index].Store(&match{a.key.Thumbprint, a.tried.algorithm, bytes.Clone(a.lines)})
+}

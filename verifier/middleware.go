@@ -1,0 +1,50 @@
+package verifier
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/caddy-web-bot-auth/webbotauth/internal/private"
+)
+
+type contextKey struct{}
+
+// verification is what Middleware leaves in a request's context.
+type verification struct {
+	verdict Verdict
+	history History
+}
+
+// Middleware verifies each request, and passes it on to next with its verdict, which [FromContext]
+// returns. It refuses nothing. A request may pass several such handlers, and the last verdict stands.
+//
+// It marks each response to a verified bot as Cache-Control: private, so that no shared cache gives
+// the bot's copy to everyone. [Config.SharedCache] turns that off.
+func (v *Verifier) Middleware(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var history History
+		earlier, again := r.Context().Value(contextKey{}).(*verification)
+		if again {
+			history = earlier.history
+		}
+		verdict := v.VerifyWith(r, &history)
+		if again || verdict.Status() != Unsigned {
+			r = r.WithContext(context.WithValue(r.Context(), contextKey{}, &verification{verdict, history}))
+		}
+		if verdict.Verified() && !v.sharedCache {
+			writer := &private.Writer{ResponseWriter: w}
+			defer writer.Finish()
+			w = writer
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+// FromContext returns the verdict that [Verifier.Middleware] gave the request with this context.
+// If no middleware has run, it returns the zero verdict, which is not verified.
+func FromContext(ctx context.Context) Verdict {
+	if found, ok := ctx.Value(contextKey{}).(*verification); ok {
+		return found.verdict
+	}
+	return Verdict{}
+}

@@ -1,0 +1,34 @@
+package verifier
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/caddy-web-bot-auth/webbotauth/internal/address"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/signature"
+	"github.com/caddy-web-bot-auth/webbotauth/verifier/reason"
+)
+
+// Trace is a verdict with the steps that led to it. It serves this project's explain tools, and
+// its fields other than Verdict may change in any release.
+type Trace struct {
+	Verdict Verdict
+	// Message is the request as a signer would have seen it, and Site is any cause for which no
+	// signature on it can count.
+	Message httpsig.Message
+	Site    reason.Failure
+	Client  address.Client
+	Now     time.Time
+	// Signatures describes each signature's way through the checks.
+	Signatures []signature.Report
+}
+
+// Trace is like [Verifier.VerifyWith], but also records each step.
+func (v *Verifier) Trace(r *http.Request, history *History) *Trace {
+	trace := &Trace{Client: v.site.Client(r), Now: v.now()}
+	trace.Message, trace.Site = v.site.Receive(r)
+	signed, certified, claim := v.offers(r)
+	trace.Verdict = v.decide(r, history, signed, certified, claim, trace)
+	return trace
+}
