@@ -185,9 +185,9 @@ func TestSite(t *testing.T) {
 }
 
 func TestSince(t *testing.T) {
-	for text, hours := range map[string]time.Duration{"12h": 12, "7D": 168, "1w1d1h": 193, "0.5d": 12, "2026-11-01": 36, "2026-11-02T12:00:00+02:00": 2} {
+	for text, hours := range map[string]float64{"12h": 12, "7D": 168, "1w1d1h": 193, "0.5d": 12, "2026-11-01": 36, "2026-11-02T12:00:00+02:00": 2} {
 		got, err := ParseSince(text, noon)
-		equal(t, text, fmt.Sprint(noon.Sub(got), err), fmt.Sprint(hours*time.Hour, nil))
+		equal(t, text, fmt.Sprint(noon.Sub(got).Hours(), err), fmt.Sprint(hours, nil))
 	}
 	for _, text := range []string{"7", "-1d", "0s", "week", "1.2.3d", "999999999d", "01/02/2026"} {
 		if _, err := ParseSince(text, noon); err == nil {

@@ -89,7 +89,7 @@ func newRequest(days float64) *request {
 	r.userAgent = "Mozilla/5.0 AppleWebKit/537.36 (KHTML, like Gecko; compatible; " + r.bot.token + "/1.0)"
 	fakes := 0.025
 	if r.bot.name == "googlebot" {
-		fakes += 0.6 * math.Exp(-math.Pow((days-4.95)/0.35, 2))
+		fakes += 0.6 * bump(days-4.95, 0.35)
 	}
 	switch {
 	case r.bot.method == "":
@@ -115,10 +115,10 @@ func pickBot(days float64) *client {
 	n := 100 * random.Float64()
 	for i, c := range clients {
 		if c.name == "gptbot" {
-			n -= 24 * math.Exp(-math.Pow((days-2.7)/0.35, 2))
+			n -= 24 * bump(days-2.7, 0.35)
 		}
 		if c.name == "googlebot" {
-			n -= 14 * math.Exp(-math.Pow((days-4.95)/0.3, 2))
+			n -= 14 * bump(days-4.95, 0.3)
 		}
 		if n -= c.weight; n < 0 {
 			return &clients[i]
@@ -126,6 +126,9 @@ func pickBot(days float64) *client {
 	}
 	return nil
 }
+
+// bump is 1 at no distance, and falls off like a bell curve.
+func bump(distance, width float64) float64 { return math.Exp(-distance * distance / (width * width)) }
 
 // pick prefers the first choices.
 func pick(choices []string) string {
