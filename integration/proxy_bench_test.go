@@ -2,10 +2,8 @@ package integration
 
 import (
 	"crypto/ed25519"
-	"crypto/tls"
 	"fmt"
 	"net/http"
-	"net/http/httptest"
 	"os/exec"
 	"slices"
 	"strconv"
@@ -23,22 +21,19 @@ func BenchmarkProxyCPU(b *testing.B) {
 	for _, protocol := range []string{"HTTP/1.1", "HTTP/2.0"} {
 		b.Run(strings.ReplaceAll(protocol, "/", ""), func(b *testing.B) {
 			http2, page := protocol == "HTTP/2.0", strings.Repeat("x", 4<<10)
-			site := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			site := secureSite(b, http2, func(w http.ResponseWriter, r *http.Request) {
 				equal(b, "protocol", r.Proto, protocol)
 				w.Header().Set("Content-Length", strconv.Itoa(len(page)))
 				fmt.Fprint(w, page)
-			}))
-			site.EnableHTTP2, site.TLS = http2, &tls.Config{Certificates: []tls.Certificate{ca.Server("127.0.0.1")}}
-			site.StartTLS()
-			defer site.Close()
+			})
 
 			r, bot := newRig(b), newBot(b)
-			r.spawn("https://a.test {\nimport tls\nreverse_proxy " + site.URL + " {\ntransport http {\n" + relayTrust + "}\n}\n}")
+			r.spawn("https://a.test {\nimport tls\nreverse_proxy " + site + " {\ntransport http {\n" + relayTrust + "}\n}\n}")
 			p := startProxy(r, proxyCommand(r, bot))
 			toCaddy, toProxy := r.newClient(&http.Transport{ForceAttemptHTTP2: http2}), p.goClient(http2)
 			round := func() {
 				equal(b, "through reverse_proxy", r.doWith(toCaddy, home()).body, page)
-				equal(b, "through the proxy", r.doWith(toProxy, get(site.URL)).body, page)
+				equal(b, "through the proxy", r.doWith(toProxy, get(site)).body, page)
 			}
 			round()
 

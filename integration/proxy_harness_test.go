@@ -3,6 +3,7 @@ package integration
 import (
 	"crypto/tls"
 	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"os"
 	"os/exec"
@@ -88,6 +89,15 @@ func (p *signingProxy) printed(client, program, args string) *exec.Cmd {
 	cmd := exec.CommandContext(p.t.Context(), testenv.Program(p.t, "sh"), "-c", "exec env "+match[1]+" "+args)
 	cmd.Dir, cmd.Env = filepath.Join("testdata", "proxy"), []string{"PATH=" + os.Getenv("PATH"), "HOME=" + p.dir, "TMPDIR=" + p.dir}
 	return cmd
+}
+
+// secureSite returns the URL of an HTTPS server that speaks HTTP/2 or only HTTP/1.1.
+func secureSite(t testing.TB, http2 bool, handler http.HandlerFunc) string {
+	site := httptest.NewUnstartedServer(handler)
+	site.EnableHTTP2, site.TLS = http2, &tls.Config{Certificates: []tls.Certificate{ca.Server("127.0.0.1")}}
+	site.StartTLS()
+	t.Cleanup(site.Close)
+	return site.URL
 }
 
 // outputOf runs a client that must succeed.

@@ -255,16 +255,15 @@ func TestProxyStreamsAGibibyteEachWay(t *testing.T) {
 		t.Skip("moves 4 GiB")
 	}
 	const size = 1 << 30
-	r, bot := newRig(t), newBot(t)
-	site := newBot(t) // Any HTTPS server will do.
-	site.Handle(func(w http.ResponseWriter, r *http.Request) {
-		n, _ := io.Copy(io.Discard, r.Body)
-		w.Header().Set("Received", fmt.Sprint(n))
-		_, _ = io.CopyN(w, zeroReader{}, size)
-	})
-	p := startProxy(r, proxyCommand(r, bot))
+	r := newRig(t)
+	p := startProxy(r, proxyCommand(r, newBot(t)))
 	for _, protocol := range []string{"--http1.1", "--http2"} {
-		curl := p.printed("curl", "curl", "-sS "+protocol+" -T - -D - -o /dev/null -w 'downloaded %{size_download}' "+site.URL)
+		site := secureSite(t, protocol == "--http2", func(w http.ResponseWriter, r *http.Request) {
+			n, _ := io.Copy(io.Discard, r.Body)
+			w.Header().Set("Received", fmt.Sprint(n))
+			_, _ = io.CopyN(w, zeroReader{}, size)
+		})
+		curl := p.printed("curl", "curl", "-sS "+protocol+" -T - -D - -o /dev/null -w 'downloaded %{size_download}' "+site)
 		curl.Stdin = io.LimitReader(zeroReader{}, size)
 		contains(t, strings.ToLower(outputOf(t, curl)), fmt.Sprint("received: ", size), fmt.Sprint("downloaded ", size))
 	}
