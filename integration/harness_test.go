@@ -12,7 +12,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"runtime/pprof"
 	"slices"
 	"strings"
@@ -366,12 +365,10 @@ func eventually(t testing.TB, what string, done func() bool) {
 	}
 }
 
-var fetching = regexp.MustCompile(`webbotauth/internal/(directory|fetch)\.`)
-
 // awaitIdleFetcher lets fetches end, as they may still write to a folder that is about to be removed.
 func awaitIdleFetcher() {
 	for deadline := time.Now().Add(2 * time.Second); time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
-		if !fetching.MatchString(allStacks()) {
+		if !strings.Contains(allStacks(), "webbotauth/internal/fetch.") {
 			return
 		}
 	}

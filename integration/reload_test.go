@@ -117,11 +117,13 @@ func matcherSite(bot *testbot.Bot, directives string) string {
 	return fmt.Sprintf("http://a.test {\nweb_bot_auth {\nagent bot %s {\noperator acme\npurpose search\n}\n}\n%s\n}\n", bot.URL, directives)
 }
 
+// validate returns what caddy validate prints and logs.
 func (r *rig) validate(sites string) (string, error) {
 	cmd := caddyCommand(r.t, "validate", "--adapter", "caddyfile", "--config", r.write("validated", r.caddyfile(sites)))
 	cmd.Env = append(cmd.Env, "XDG_DATA_HOME="+r.dataHome())
+	logged := len(r.log())
 	output, err := cmd.CombinedOutput()
-	return string(output), err
+	return string(output) + r.log()[logged:], err
 }
 
 func TestValidateFindsMistypedMatchers(t *testing.T) {
