@@ -15,6 +15,7 @@ import (
 	"github.com/caddy-web-bot-auth/webbotauth/internal/caddyconf"
 	_ "github.com/caddy-web-bot-auth/webbotauth/internal/caddymtls" // so that one import gives every module
 	"github.com/caddy-web-bot-auth/webbotauth/internal/caddyserver"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/private"
 )
 
 func init() { caddy.RegisterModule(Handler{}) }
@@ -181,6 +182,7 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 		return err
 	}
 	h.errorLog, h.errorRoutes = h.keystore.errorLog, h.server.HasErrorRoutes(ctx)
+	h.server.WrapErrorRoutes(privateErrorPages{})
 	h.keystore.add(h)
 	return nil
 }
@@ -198,6 +200,22 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 		return h.hideSignature(w, r, err)
 	}
 	return err
+}
+
+// privateErrorPages keeps what handle_errors gives a verified bot out of shared caches too.
+type privateErrorPages struct{}
+
+// CaddyModule names the handler in Caddy's metrics. It is not registered, since no config may list it.
+func (privateErrorPages) CaddyModule() caddy.ModuleInfo { return Handler{}.CaddyModule() }
+
+func (privateErrorPages) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
+	res := resultOf(r)
+	if res == nil || !res.verdict.Verified() || res.handler.SharedCache || res.decision.Status != 0 {
+		return next.ServeHTTP(w, r)
+	}
+	writer := &private.Writer{ResponseWriter: w}
+	defer writer.Finish()
+	return next.ServeHTTP(writer, r)
 }
 
 var (

@@ -74,7 +74,7 @@ func TestExplainEndpoint(t *testing.T) {
 	e = explained(r, signature.Apply(post()))
 	checks := e.Signatures[0].Checks
 	equal(t, "reason", e.Reason, "replayed")
-	equal(t, "last check", checks[len(checks)-1], explainedCheck{Name: "any nonce is new"})
+	equal(t, "last check", checks[len(checks)-1], explainedCheck{Name: "any nonce is new, before a body is read"})
 
 	e = explained(r, bot.Signature().CoverAs("@authority", "a.test:443").Apply(get(explainURL)))
 	equal(t, "reason", e.Reason, "bad_signature")

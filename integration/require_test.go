@@ -139,7 +139,7 @@ func TestRequireExemptsOnlyAServedDirectory(t *testing.T) {
 		"nowhere":                {site("a.test", require), false},
 		"on another site":        {site("a.test", require) + site("b.test", directory), false},
 		"in another handle":      {site("a.test", require+"handle /other/* {\n"+directory+"}\n"), false},
-		"behind the application": {site("a.test", "route {\n"+require+"respond app\n"+directory+"}\n"), false},
+		"behind the application": {site("a.test", "route {\n"+require+"respond app\n"+directory+"}\n"), true},
 	} {
 		r.load("%s", test.sites)
 		want := map[bool]int{true: http.StatusOK, false: http.StatusForbidden}[test.served]

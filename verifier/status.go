@@ -166,6 +166,11 @@ func (s *Store) Refresh(ctx context.Context, sources []Source) []Source {
 	fetches.SetLimit(32)
 	outcomes := map[refresher]*error{} // several bots may share one list
 	for _, source := range sources {
+		if source.Kind == SourceCAFile { // which the fetches need
+			outcomes[source.origin.document] = new(source.origin.document.Refresh(ctx))
+		}
+	}
+	for _, source := range sources {
 		if document := source.origin.document; document != nil && outcomes[document] == nil {
 			outcome := new(error)
 			outcomes[document] = outcome

@@ -69,7 +69,7 @@ func withProxyProtocol(ctx context.Context, conn net.Conn) context.Context {
 
 // Offloaded reports whether a balancer that speaks the PROXY protocol has ended the client's TLS. A
 // balancer may say so. Otherwise the port that the client dialled must be 443, or the balancer must
-// be a trusted proxy and that port not 80. Caddy reads the header only from the peers it allows.
+// be a trusted proxy, from which plain HTTP is always accepted. Caddy reads the header only from the peers it allows.
 func (s *Server) Offloaded(r *http.Request) bool {
 	conn, ok := r.Context().Value(proxyProtocolKey{}).(*proxyproto.Conn)
 	if !ok || conn.ProxyHeader() == nil {
@@ -79,10 +79,9 @@ func (s *Server) Offloaded(r *http.Request) bool {
 	if ssl, found := tlvparse.FindSSL(tlvs); found {
 		return ssl.ClientSSL()
 	}
-	_, port, ok := conn.ProxyHeader().Ports()
-	if !ok || port == 80 {
-		return false
+	if _, port, _ := conn.ProxyHeader().Ports(); port == 443 {
+		return true
 	}
 	balancer, err := netip.ParseAddrPort(conn.Raw().RemoteAddr().String())
-	return port == 443 || (err == nil && s.Trusts(balancer.Addr().Unmap()))
+	return err == nil && s.Trusts(balancer.Addr().Unmap())
 }

@@ -29,7 +29,8 @@ type Server struct {
 
 	proxies proxies
 
-	// These follow the provisioning of the routes, for HandlerKey.
+	// These follow the provisioning of the routes.
+	wrapped  bool
 	route    int
 	handlers map[string]int
 }
@@ -95,13 +96,21 @@ func unguardedPolicies(tls *caddytls.TLS) (policies []*caddytls.AutomationPolicy
 	return policies
 }
 
-// SiteHosts returns the addresses of the site that is being provisioned. A catch-all site has none.
-func (s *Server) SiteHosts() []string {
+// currentRoute returns the top-level route that is being provisioned, or nil once all have been.
+func (s *Server) currentRoute() *caddyhttp.Route {
 	// Caddy provisions the routes in order, and drops each one's JSON when it is done.
 	for ; s.route < len(s.Routes); s.route++ {
 		if s.Routes[s.route].HandlersRaw != nil {
-			return hostsOf(&s.Routes[s.route])
+			return &s.Routes[s.route]
 		}
+	}
+	return nil
+}
+
+// SiteHosts returns the addresses of the site that is being provisioned. A catch-all site has none.
+func (s *Server) SiteHosts() []string {
+	if route := s.currentRoute(); route != nil {
+		return hostsOf(route)
 	}
 	return nil
 }

@@ -64,7 +64,7 @@ func Of(trace *verifier.Trace) *Explanation { return build(trace, &trace.Verdict
 // of a second verification.
 func ForSender(trace *verifier.Trace, given *verifier.Verdict) *Explanation {
 	if trace.Site.Failed() {
-		trace.Message.Host = "(withheld)" // it may be the internal name that a proxy put there
+		withholdHost(trace)
 	}
 	e, reports := build(trace, given), trace.Signatures
 	if again := trace.Verdict; again.Reason != given.Reason || again.Status() != given.Status() {
@@ -85,6 +85,17 @@ func ForSender(trace *verifier.Trace, given *verifier.Verdict) *Explanation {
 		}
 	}
 	return e
+}
+
+// withholdHost hides a host that is not the site's. It may be the internal name that a proxy put there.
+func withholdHost(trace *verifier.Trace) {
+	const withheld = "(withheld)"
+	if authority := trace.Message.Authority(); authority != "" {
+		for i := range trace.Signatures {
+			trace.Signatures[i].Base = strings.ReplaceAll(trace.Signatures[i].Base, authority, withheld)
+		}
+	}
+	trace.Message.Host = withheld
 }
 
 func build(trace *verifier.Trace, verdict *verifier.Verdict) *Explanation {

@@ -43,22 +43,27 @@ func (a *attempt) bodyMatches() reason.Failure {
 	return passed
 }
 
-// checkBody buffers nothing for a signature that is already spent, since anyone may have a copy.
-func (a *attempt) checkBody(want digest.Sums, limit int64) error {
+// unspentBeforeBody keeps a spent signature, of which anyone may have a copy, from having its body buffered.
+func (a *attempt) unspentBeforeBody() reason.Failure {
 	r := a.request.HTTP
-	if use, needed := a.nonceUse(); needed && r.ContentLength != 0 && a.checker.Nonces.Spent(r.Context(), use) {
-		return replay.ErrReplayed
+	if r.ContentLength == 0 || (!hasDigest(a.signature.Components) && !hasDigest(a.checker.Required)) {
+		return passed
 	}
+	if use, needed := a.nonceUse(); needed && a.checker.Nonces.Spent(r.Context(), use) {
+		return reason.Replayed.Because(replay.ErrReplayed.Error())
+	}
+	return passed
+}
+
+func (a *attempt) checkBody(want digest.Sums, limit int64) error {
 	holder := digest.Holder{Class: a.signer.Share.Class, Agent: a.signer.Share.Name, Client: a.request.Client.Addr}
-	return a.request.History.body.Check(r, want, limit, a.checker.Bodies, holder)
+	return a.request.History.body.Check(a.request.HTTP, want, limit, a.checker.Bodies, holder)
 }
 
 func bodyFailure(err error) reason.Failure {
 	switch {
 	case err == nil:
 		return passed
-	case errors.Is(err, replay.ErrReplayed):
-		return reason.Replayed.Because(err.Error())
 	case errors.Is(err, digest.ErrMismatch), errors.Is(err, digest.ErrIncomplete):
 		return reason.BadDigest.Because(err.Error())
 	case errors.Is(err, digest.ErrUnsupported):

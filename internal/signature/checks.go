@@ -34,8 +34,9 @@ var checks = []struct {
 
 	{"the signature matches", (*attempt).signatureMatches},
 
-	// Only a genuine signature gets to use memory. The nonce is spent last, so that a request which
-	// fails for any other reason can be sent again.
+	// Only a genuine signature that is not spent gets to use memory. The nonce is spent last, so that
+	// a request which fails for any other reason can be sent again.
+	{"any nonce is new, before a body is read", (*attempt).unspentBeforeBody},
 	{"the body matches any covered digest", (*attempt).bodyMatches},
 	{"any nonce is new", (*attempt).nonceNew},
 }
