@@ -1,12 +1,16 @@
 package webbotauth_test
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -16,6 +20,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/testenv"
 )
 
 // loadedHandler returns the handler of a running Caddy, and a way to prepare requests for it.
@@ -25,7 +30,7 @@ func loadedHandler(t testing.TB, handlerJSON string) (caddyhttp.MiddlewareHandle
 	handler := server.Routes[0].Handlers[0]
 	return handler, func(req *http.Request) *http.Request {
 		req = req.WithContext(context.Background())
-		req.RemoteAddr, req.RequestURI = "127.0.0.1:1234", "/"
+		req.RemoteAddr, req.RequestURI = cmp.Or(req.RemoteAddr, "127.0.0.1:1234"), req.URL.RequestURI()
 		return caddyhttp.PrepareRequest(req, caddy.NewReplacer(), nil, server)
 	}
 }
@@ -45,7 +50,10 @@ func benchmarkHandler(b *testing.B, handlerJSON, want string, next func() *http.
 			}
 			b.StartTimer()
 			for _, req := range batch {
-				_ = handler.ServeHTTP(w, req, nothing)
+				if err := handler.ServeHTTP(w, req, nothing); err != nil {
+					b.Fatal(err)
+				}
+				clear(w.Header())
 			}
 			replacer := batch[0].Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer)
 			if got := replacer.ReplaceAll(outcome, ""); !slices.Contains(strings.Fields(got), want) {
@@ -62,6 +70,74 @@ func benchmarkHandler(b *testing.B, handlerJSON, want string, next func() *http.
 // realistic has a nonce of the length that real signers send.
 func realistic(s *testbot.Signature) *testbot.Signature {
 	return s.Param("nonce", (rand.Text() + strings.Repeat("n", 86))[:86])
+}
+
+// everything is the README's example, with a 500-rule robots.txt. Googlebot's addresses are stated,
+// so that nothing is fetched.
+func everything(b *testing.B, rules bool) string {
+	const crawlers = `"crawlers": true, "agents": [{"name": "googlebot", "addresses": ["192.0.2.0/24"]}]`
+	if !rules {
+		return "{" + crawlers + "}"
+	}
+	file := []byte("User-agent: *\n")
+	for i := range 500 {
+		file = fmt.Appendf(file, "Disallow: /%s/%d%s\n", []string{"news", "search", "account", "api"}[i%4], i, []string{"", "/", "/*.json$", "*?print="}[i/4%4])
+	}
+	path := filepath.Join(b.TempDir(), "robots.txt")
+	if err := os.WriteFile(path, append(file, "\nUser-agent: Scrapy\nDisallow: /\n"...), 0o600); err != nil {
+		b.Fatal(err)
+	}
+	return fmt.Sprintf(`{%s, "block": ["impostors", "purpose=training"], "robots": %q, "limits": [{"who": ["*"], "rate": "100000000/s"}], "identity_headers": "X-Bot-"}`, crawlers, path)
+}
+
+const (
+	chrome    = "Mozilla/5.0 (Linux; Android 10; K) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/155.0.0.0 Mobile Safari/537.36"
+	googlebot = "Mozilla/5.0 (Linux; Android 6.0.1; Nexus 5X Build/MMB29P) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/155.0.8059.79 Mobile Safari/537.36 (compatible; Googlebot/2.1; +http://www.google.com/bot.html)"
+)
+
+// visit has the headers that a browser sends, and comes from one of Googlebot's stated addresses.
+func visit(userAgent string) *http.Request {
+	req := get("http://a.test/news/2027/a-long-headline-about-the-weather?from=front")
+	req.RemoteAddr = "192.0.2.7:4711"
+	req.Header.Set("User-Agent", userAgent)
+	for _, name := range strings.Fields("Accept Accept-Encoding Accept-Language Cookie Referer Sec-Ch-Ua Sec-Fetch-Dest Sec-Fetch-Mode Sec-Fetch-Site") {
+		req.Header.Set(name, "value")
+	}
+	return req
+}
+
+// BenchmarkCrawlers times a browser and a crawler against the whole catalog, without and with the rules.
+func BenchmarkCrawlers(b *testing.B) {
+	for _, test := range []struct {
+		name, userAgent, want string
+		rules                 bool
+	}{
+		{"browser", chrome, "unsigned", false}, {"crawler", googlebot, "verified", false},
+		{"browser_with_rules", chrome, "unsigned", true}, {"crawler_with_rules", googlebot, "verified", true},
+	} {
+		b.Run(test.name, func(b *testing.B) {
+			req := visit(test.userAgent)
+			benchmarkHandler(b, everything(b, test.rules), test.want, func() *http.Request { return req.Clone(b.Context()) })
+		})
+	}
+}
+
+// BenchmarkHeaderRegexp times what operators use without the plugin: a header_regexp of the names in ai.robots.txt.
+func BenchmarkHeaderRegexp(b *testing.B) {
+	var names []string
+	for _, match := range regexp.MustCompile(`(?m)^User-agent: (.+)$`).FindAllSubmatch(testenv.Vector(b, "robots/ai.robots.txt"), -1) {
+		names = append(names, regexp.QuoteMeta(string(match[1])))
+	}
+	matcher := caddyhttp.MatchHeaderRE{"User-Agent": {Pattern: "(?i)(" + strings.Join(names, "|") + ")"}}
+	if err := matcher.Provision(caddy.Context{}); err != nil {
+		b.Fatal(err)
+	}
+	req := caddyhttp.PrepareRequest(visit(chrome), caddy.NewReplacer(), nil, nil)
+	for b.Loop() {
+		if match, _ := matcher.MatchWithError(req); match {
+			b.Fatal("the browser matched")
+		}
+	}
 }
 
 func BenchmarkHandler(b *testing.B) {

@@ -48,7 +48,7 @@ type Keystore struct {
 	process *process
 	refs    caddyconf.References
 
-	logger, errorLog  *zap.Logger
+	logger            *zap.Logger
 	warnedUndescribed sync.Once
 
 	// The admin API and the metrics may read handlers while Caddy is still provisioning more.
@@ -131,7 +131,7 @@ func (k *Keystore) Provision(ctx caddy.Context) error {
 	if err != nil {
 		return err
 	}
-	k.logger, k.errorLog = ctx.Logger(), ctx.Logger(new(caddyhttp.App)).Named("log.error")
+	k.logger = ctx.Logger()
 	k.process, err = caddyconf.Share(&k.refs, "process", func() (*process, error) {
 		return &process{stats: newStats(), budgets: access.NewBudgets()}, nil
 	})

@@ -6,11 +6,11 @@
 package webbotauth
 
 import (
+	"fmt"
 	"net/http"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
-	"go.uber.org/zap"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/caddyconf"
 	_ "github.com/caddy-web-bot-auth/webbotauth/internal/caddymtls" // so that one import gives every module
@@ -106,7 +106,6 @@ type Handler struct {
 	compiled
 	server      *caddyserver.Server
 	keystore    *Keystore
-	errorLog    *zap.Logger
 	errorRoutes bool
 }
 
@@ -181,8 +180,8 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	h.errorLog, h.errorRoutes = h.keystore.errorLog, h.server.HasErrorRoutes(ctx)
-	h.server.WrapErrorRoutes(privateErrorPages{})
+	h.errorRoutes = h.server.HasErrorRoutes(ctx)
+	h.server.WrapErrorRoutes(errorGuard{})
 	h.keystore.add(h)
 	return nil
 }
@@ -196,26 +195,40 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 	}
 	h.verify(r, res)
 	err := h.enforce(w, r, res, next)
-	if err != nil && first && !h.errorRoutes {
-		return h.hideSignature(w, r, err)
+	if err == nil || !first || h.errorRoutes || r.Header["Signature"] == nil {
+		return err
+	}
+	if status := caddyserver.StatusOf(err); status >= http.StatusInternalServerError { // Caddy logs these
+		h.server.FailSigned(w, r, err, status)
+		return nil
 	}
 	return err
 }
 
-// privateErrorPages keeps what handle_errors gives a verified bot out of shared caches too.
-type privateErrorPages struct{}
+// errorGuard does for handle_errors what the handler does for other routes. It keeps a verified bot's
+// page out of shared caches, and a signature out of the error log.
+type errorGuard struct{}
 
-// CaddyModule names the handler in Caddy's metrics. It is not registered, since no config may list it.
-func (privateErrorPages) CaddyModule() caddy.ModuleInfo { return Handler{}.CaddyModule() }
+// CaddyModule names the guard in Caddy's metrics. It is not registered, since no config may list it.
+func (errorGuard) CaddyModule() caddy.ModuleInfo { return Handler{}.CaddyModule() }
 
-func (privateErrorPages) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
+func (errorGuard) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
 	res := resultOf(r)
-	if res == nil || !res.verdict.Verified() || res.handler.SharedCache || res.decision.Status != 0 {
+	if res == nil {
 		return next.ServeHTTP(w, r)
 	}
-	writer := &private.Writer{ResponseWriter: w}
-	defer writer.Finish()
-	return next.ServeHTTP(writer, r)
+	if res.verdict.Verified() && !res.handler.SharedCache && res.decision.Status == 0 {
+		writer := &private.Writer{ResponseWriter: w}
+		defer writer.Finish()
+		w = writer
+	}
+	err := next.ServeHTTP(w, r)
+	if err == nil || r.Header["Signature"] == nil {
+		return err
+	}
+	first, _ := r.Context().Value(caddyhttp.ErrorCtxKey).(error)
+	res.handler.server.FailSigned(w, r, fmt.Errorf("error handling handler error: %w", err), caddyserver.StatusOf(first))
+	return nil
 }
 
 var (

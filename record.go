@@ -2,7 +2,6 @@ package webbotauth
 
 import (
 	"cmp"
-	"errors"
 	"net/http"
 	"strings"
 
@@ -88,24 +87,5 @@ func (e *logEntry) MarshalLogObject(entry zapcore.ObjectEncoder) error {
 		entry.AddString("uri", target)
 		entry.AddString("request_method", method)
 	}
-	return nil
-}
-
-// hideSignature answers and logs a signed request's server error as Caddy would without error
-// routes, but leaves out the signature, which a reader of the log could replay. Caddy copies a request
-// for its logs before any handler runs, so there is no other way to keep that header out.
-func (h *Handler) hideSignature(w http.ResponseWriter, r *http.Request, err error) error {
-	handlerErr, _ := errors.AsType[caddyhttp.HandlerError](err)
-	status := cmp.Or(handlerErr.StatusCode, http.StatusInternalServerError)
-	if r.Header["Signature"] == nil || status < http.StatusInternalServerError {
-		return err
-	}
-	logged := r.Clone(r.Context())
-	logged.Method, logged.RequestURI = h.server.Original(r)
-	logged.Header.Set("Signature", "REDACTED")
-	request := caddyhttp.LoggableHTTPRequest{Request: logged, ShouldLogCredentials: h.server.Logs != nil && h.server.Logs.ShouldLogCredentials}
-	h.errorLog.Error(cmp.Or(handlerErr.Err, err).Error(),
-		zap.Object("request", request), zap.Int("status", status), zap.String("err_id", handlerErr.ID), zap.String("err_trace", handlerErr.Trace))
-	w.WriteHeader(status)
 	return nil
 }

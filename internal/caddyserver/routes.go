@@ -2,30 +2,9 @@ package caddyserver
 
 import (
 	"net/http"
-	"slices"
 
-	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 )
-
-// HasErrorRoutes reports whether an error of the handler being provisioned would reach any route.
-func (s *Server) HasErrorRoutes(ctx caddy.Context) bool {
-	return (s.Errors != nil && len(s.Errors.Routes) > 0) || slices.ContainsFunc(ctx.Modules(), func(m caddy.Module) bool {
-		subroute, ok := m.(*caddyhttp.Subroute)
-		return ok && subroute.Errors != nil
-	})
-}
-
-// WrapErrorRoutes puts a handler in front of the server's error routes, which write to the client
-// without passing the handlers of the request's own route. Only the first call has an effect.
-func (s *Server) WrapErrorRoutes(handler caddyhttp.MiddlewareHandler) {
-	// Caddy provisions the error routes after the others, and then they must stay as they are.
-	if s.wrapped || s.Errors == nil || len(s.Errors.Routes) == 0 || s.currentRoute() == nil {
-		return
-	}
-	s.wrapped = true
-	s.Errors.Routes = slices.Insert(s.Errors.Routes, 0, caddyhttp.Route{Handlers: []caddyhttp.MiddlewareHandler{handler}})
-}
 
 // maxRouteDepth ends the search in named routes that invoke each other.
 const maxRouteDepth = 16

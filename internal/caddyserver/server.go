@@ -15,6 +15,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/caddyserver/caddy/v2/modules/caddytls"
 	"github.com/caddyserver/certmagic"
+	"go.uber.org/zap"
 )
 
 // Server is what all handlers on one HTTP server need to know of it. It is a verifier.Server.
@@ -27,7 +28,8 @@ type Server struct {
 	// unguarded are the TLS policies that make a certificate for any name that a client asks for.
 	unguarded []*caddytls.AutomationPolicy
 
-	proxies proxies
+	proxies  proxies
+	errorLog *zap.Logger
 
 	// These follow the provisioning of the routes.
 	wrapped  bool
@@ -53,6 +55,7 @@ func Of(ctx caddy.Context) (*Server, error) {
 	}
 	s := newServer(caddyServer)
 	s.unguarded = unguardedPolicies(tlsApp.(*caddytls.TLS))
+	s.errorLog = ctx.Logger(new(caddyhttp.App)).Named("log.error")
 	s.RegisterConnContext(withProxyProtocol)
 	servers.Store(caddyServer, s)
 	context.AfterFunc(ctx, func() { servers.Delete(caddyServer) })
@@ -60,7 +63,7 @@ func Of(ctx caddy.Context) (*Server, error) {
 }
 
 func newServer(caddyServer *caddyhttp.Server) *Server {
-	s := &Server{Server: caddyServer, hosts: map[string]bool{}, handlers: map[string]int{}}
+	s := &Server{Server: caddyServer, errorLog: zap.NewNop(), hosts: map[string]bool{}, handlers: map[string]int{}}
 	for i := range s.Routes {
 		for _, host := range hostsOf(&s.Routes[i]) {
 			if strings.ContainsAny(host, "*{") {

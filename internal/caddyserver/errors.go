@@ -1,0 +1,51 @@
+package caddyserver
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+	"slices"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"go.uber.org/zap"
+)
+
+// HasErrorRoutes reports whether an error of the handler being provisioned would reach any route.
+func (s *Server) HasErrorRoutes(ctx caddy.Context) bool {
+	return (s.Errors != nil && len(s.Errors.Routes) > 0) || slices.ContainsFunc(ctx.Modules(), func(m caddy.Module) bool {
+		subroute, ok := m.(*caddyhttp.Subroute)
+		return ok && subroute.Errors != nil
+	})
+}
+
+// WrapErrorRoutes puts a handler in front of the server's error routes, which write to the client
+// without passing the handlers of the request's own route. Only the first call has an effect.
+func (s *Server) WrapErrorRoutes(handler caddyhttp.MiddlewareHandler) {
+	// Caddy provisions the error routes after the others, and then they must stay as they are.
+	if s.wrapped || s.Errors == nil || len(s.Errors.Routes) == 0 || s.currentRoute() == nil {
+		return
+	}
+	s.wrapped = true
+	s.Errors.Routes = slices.Insert(s.Errors.Routes, 0, caddyhttp.Route{Handlers: []caddyhttp.MiddlewareHandler{handler}})
+}
+
+// StatusOf returns the status with which Caddy answers an error.
+func StatusOf(err error) int {
+	handlerErr, _ := errors.AsType[caddyhttp.HandlerError](err)
+	return cmp.Or(handlerErr.StatusCode, http.StatusInternalServerError)
+}
+
+// FailSigned logs and answers a signed request's error as Caddy would, but leaves out the signature,
+// which a reader of the log could replay. Caddy copies a request for its logs before any handler
+// runs, so the only way to keep that header out is not to return the error.
+func (s *Server) FailSigned(w http.ResponseWriter, r *http.Request, err error, status int) {
+	logged := r.Clone(r.Context())
+	logged.Method, logged.RequestURI = s.Original(r)
+	logged.Header.Set("Signature", "REDACTED")
+	request := caddyhttp.LoggableHTTPRequest{Request: logged, ShouldLogCredentials: s.Logs != nil && s.Logs.ShouldLogCredentials}
+	handlerErr, _ := errors.AsType[caddyhttp.HandlerError](err)
+	s.errorLog.Error(cmp.Or(handlerErr.Err, err).Error(),
+		zap.Object("request", request), zap.Int("status", status), zap.String("err_id", handlerErr.ID), zap.String("err_trace", handlerErr.Trace))
+	w.WriteHeader(status)
+}
