@@ -30,6 +30,9 @@ func (c *Config) roster() (*roster, error) {
 			return nil, err
 		}
 	}
+	for i := range r.bots {
+		r.bots[i].normaliseURL()
+	}
 	listsNothing := len(c.Bots) == 0 && len(c.Registries) == 0
 	for _, bot := range builtIns() {
 		r.addBuiltIn(bot, c.Catalog || listsNothing, c.Crawlers)
@@ -67,7 +70,7 @@ func (r *roster) append(bot Bot) {
 	r.bots = append(r.bots, bot)
 }
 
-// add takes one of the config's entries. It leaves the URL as its ID, and any query in KeysURL.
+// add takes one of the config's entries.
 func (r *roster) add(e *entry) error {
 	if err := e.check(); err != nil {
 		return err
@@ -95,6 +98,13 @@ func (r *roster) add(e *entry) error {
 	return merge(bot, e)
 }
 
+// normaliseURL leaves the URL as its ID, and any query in KeysURL.
+func (b *Bot) normaliseURL() {
+	if b.URL != "" {
+		b.URL, b.KeysURL = agentID(b.URL), cmp.Or(b.KeysURL, b.URL)
+	}
+}
+
 // agentID normalises a URL that has been checked.
 func agentID(text string) string {
 	url, _ := agents.Parse(text)
@@ -118,9 +128,7 @@ func merge(bot *Bot, e *entry) error {
 			return e.fault(field.name, "", errors.New("an earlier line with this name gives another value"))
 		}
 	}
-	if e.URL != "" {
-		bot.URL, bot.KeysURL = agentID(e.URL), cmp.Or(bot.KeysURL, e.URL)
-	}
+	bot.URL = cmp.Or(bot.URL, e.URL)
 	bot.KeyFiles = append(bot.KeyFiles, e.KeyFiles...)
 	bot.Intermediary = append(bot.Intermediary, e.Intermediary...)
 	bot.ClientCerts = append(bot.ClientCerts, e.ClientCerts...)
@@ -146,9 +154,7 @@ func (r *roster) addBuiltIn(bot Bot, signers, crawlers bool) {
 	if (own != nil && own.hasOwnProof()) || (own == nil && !signers && !crawlers) {
 		return
 	}
-	if bot.URL != "" {
-		bot.URL, bot.KeysURL = agentID(bot.URL), cmp.Or(bot.KeysURL, bot.URL)
-	}
+	bot.normaliseURL()
 	if r.urlOwner[bot.URL] != "" {
 		bot.URL, bot.KeysURL = "", ""
 	}

@@ -42,6 +42,9 @@ func Peer(r *http.Request) netip.Addr {
 // is not itself one. Everything to the left of that address was written by the client. If there is
 // no such address the client is unknown, since a proxy's own address stands for all its users.
 func (p *Proxies) Client(r *http.Request, peerIsTrusted bool) Client {
+	if isInclude(r) {
+		return Client{}
+	}
 	hops := hops{lines: p.forwarded(r.Header)}
 	if !peerIsTrusted {
 		return hops.behind(Peer(r))
@@ -57,6 +60,12 @@ func (p *Proxies) Client(r *http.Request, peerIsTrusted bool) Client {
 		}
 	}
 	return Client{}
+}
+
+// isInclude recognises the sub-request of httpInclude in Caddy's templates. It has the client's own
+// headers, but a made-up peer on loopback, which may pass for a trusted proxy.
+func isInclude(r *http.Request) bool {
+	return r.RemoteAddr == "127.0.0.1:10000" && r.Header["Caddy-Templates-Include"] != nil
 }
 
 func (p *Proxies) forwarded(header http.Header) []string {

@@ -84,6 +84,12 @@ func newResolver(lookup func(netip.Addr, []string) Answer) *Resolver {
 // suffixes come from [NormalSuffix], and must not change afterwards. Confirm waits 2 seconds at
 // most, and not at all at a limit. If ctx ends first, the lookup still finishes and is cached.
 func (r *Resolver) Confirm(ctx context.Context, addr netip.Addr, suffixes []string) Answer {
+	return r.ConfirmFor(ctx, addr, addr, suffixes)
+}
+
+// ConfirmFor is [Resolver.Confirm] for an address that a client has named. The lookup counts against
+// that client's limit, or else it could take the lookups of all by naming a new address each time.
+func (r *Resolver) ConfirmFor(ctx context.Context, client, addr netip.Addr, suffixes []string) Answer {
 	if len(suffixes) == 0 {
 		return No
 	}
@@ -93,10 +99,10 @@ func (r *Resolver) Confirm(ctx context.Context, addr netip.Addr, suffixes []stri
 	q := newQuestion(addr, suffixes)
 	cached, now := r.cache.get(q), r.now()
 	if now >= cached.expires {
-		return r.await(ctx, q, addr, suffixes)
+		return r.await(ctx, q, client, addr, suffixes)
 	}
 	if now >= cached.renew {
-		r.startLookup(q, addr, suffixes)
+		r.startLookup(q, client, addr, suffixes)
 	}
 	return cached.answer
 }
@@ -104,11 +110,11 @@ func (r *Resolver) Confirm(ctx context.Context, addr netip.Addr, suffixes []stri
 func (r *Resolver) now() time.Duration { return time.Since(r.start) }
 
 // await loops because the lookup that it waits for may be for another bot's suffixes.
-func (r *Resolver) await(ctx context.Context, q question, addr netip.Addr, suffixes []string) Answer {
+func (r *Resolver) await(ctx context.Context, q question, client, addr netip.Addr, suffixes []string) Answer {
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
 	for ctx.Err() == nil {
-		done := r.startLookup(q, addr, suffixes)
+		done := r.startLookup(q, client, addr, suffixes)
 		if done == nil {
 			break
 		}
@@ -126,7 +132,7 @@ func (r *Resolver) await(ctx context.Context, q question, addr netip.Addr, suffi
 
 // startLookup returns the channel of the address's one running lookup, and starts that if need be.
 // It returns nil if the cache has the answer by now, or a limit is reached.
-func (r *Resolver) startLookup(q question, addr netip.Addr, suffixes []string) <-chan struct{} {
+func (r *Resolver) startLookup(q question, client, addr netip.Addr, suffixes []string) <-chan struct{} {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	cached, now := r.cache.get(q), r.now()
@@ -139,7 +145,7 @@ func (r *Resolver) startLookup(q question, addr netip.Addr, suffixes []string) <
 	quota := &r.proved
 	if cached.answer != Yes {
 		quota = &r.unproved
-		if !r.networkLimiter(addr).Allow() {
+		if !r.networkLimiter(client).Allow() {
 			return nil
 		}
 	}

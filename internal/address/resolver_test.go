@@ -168,7 +168,7 @@ func TestNothingToAsk(t *testing.T) {
 // send makes a claim from each address, 10,000 a second. It returns how many of them had to wait.
 func (r *timedResolver) send(addrs iter.Seq[netip.Addr]) (waited int) {
 	for addr := range addrs {
-		if r.startLookup(newQuestion(addr, googlebot), addr, googlebot) != nil {
+		if r.startLookup(newQuestion(addr, googlebot), addr, addr, googlebot) != nil {
 			waited++
 		}
 		time.Sleep(100 * time.Microsecond)

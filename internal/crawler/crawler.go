@@ -14,6 +14,8 @@ import (
 // the addresses that it has, but its operator may have added more.
 const maxAgeToAccuse = time.Hour
 
+const noDNSAnswer = "DNS gave no answer in time, or its limit was reached"
+
 // Crawler holds what is known of a bot's addresses.
 type Crawler struct {
 	// Ranges are those that the config states. It may be nil.
@@ -46,7 +48,7 @@ func (c *Crawler) Prove(ctx context.Context, client address.Client) (Evidence, r
 	if !client.Addr.IsValid() {
 		return None, reason.UnknownClient.Because("the client's address is unknown")
 	}
-	evidence, doubt := c.lookUp(ctx, client.Addr)
+	evidence, doubt := c.lookUp(ctx, client.Addr, client.Addr)
 	if evidence != None {
 		return evidence, reason.Failure{}
 	}
@@ -54,8 +56,11 @@ func (c *Crawler) Prove(ctx context.Context, client address.Client) (Evidence, r
 		return None, reason.UnknownClient.Because("the client's address is private")
 	}
 	if client.Behind.IsValid() {
+		if doubt == noDNSAnswer {
+			ctx = noWait // The request has waited for DNS once already.
+		}
 		// Anyone can write this address, so it never proves the bot. It only keeps us from accusing.
-		behind, doubtBehind := c.lookUp(ctx, client.Behind)
+		behind, doubtBehind := c.lookUp(ctx, client.Addr, client.Behind)
 		if behind != None {
 			return None, reason.UnknownClient.Because("the bot's address was forwarded by a proxy that is not trusted")
 		}
@@ -72,18 +77,19 @@ func (c *Crawler) Prove(ctx context.Context, client address.Client) (Evidence, r
 	return None, reason.Impostor.Because("the address is not one of the bot's")
 }
 
-// lookUp asks DNS only after the lists have missed. If nothing proves the address, doubt says why
-// it may be the bot's all the same.
-func (c *Crawler) lookUp(ctx context.Context, addr netip.Addr) (evidence Evidence, doubt string) {
+// lookUp asks DNS, within the client's limit, only after the lists have missed. If nothing proves
+// addr, doubt says why it may be the bot's all the same.
+func (c *Crawler) lookUp(ctx context.Context, client, addr netip.Addr) (evidence Evidence, doubt string) {
 	if c.Ranges != nil && c.Ranges.Contains(addr) {
 		return Listed, ""
 	}
 	for _, list := range c.Lists {
-		if status := current(ctx, list); status.Usable && status.Value.Contains(addr) {
+		switch status := current(ctx, list); {
+		case status.Usable && status.Value.Contains(addr):
 			return Listed, ""
-		} else if !status.Usable || status.Err != nil {
+		case !status.Usable || status.Err != nil:
 			doubt = "the bot's address list could not be fetched"
-		} else if time.Since(status.Fetched) > maxAgeToAccuse {
+		case time.Since(status.Fetched) > maxAgeToAccuse:
 			doubt = "the bot's address list is over an hour old, and is being fetched again"
 			list.RefreshSoon()
 		}
@@ -91,11 +97,11 @@ func (c *Crawler) lookUp(ctx context.Context, addr netip.Addr) (evidence Evidenc
 	if len(c.Suffixes) == 0 {
 		return None, doubt
 	}
-	switch c.Resolver.Confirm(ctx, addr, c.Suffixes) {
+	switch c.Resolver.ConfirmFor(ctx, client, addr, c.Suffixes) {
 	case address.Yes:
 		return Resolved, ""
 	case address.Unknown:
-		return None, "DNS gave no answer in time, or its limit was reached"
+		return None, noDNSAnswer
 	default:
 		return None, doubt
 	}

@@ -12,6 +12,9 @@ import (
 // MaxListBytes is the size of the largest address list.
 const MaxListBytes = 4 << 20
 
+// maxStale is how long past its freshness a list that cannot be fetched still proves addresses.
+const maxStale = 7 * 24 * time.Hour
+
 // List is a bot's address list, at a URL or in a file.
 type List = fetch.Document[address.Ranges]
 
@@ -24,7 +27,7 @@ func newKind(parse func([]byte) (*address.Ranges, error)) *fetch.Kind[address.Ra
 	return &fetch.Kind[address.Ranges]{
 		Noun: "addresses", Limit: MaxListBytes, Parse: parse, Skipped: (*address.Ranges).Skipped, Stored: true,
 		Accept:   func(string) string { return "application/json, text/plain;q=0.9, */*;q=0.1" },
-		MinFresh: time.Hour, DefaultFresh: time.Hour, MaxFresh: 24 * time.Hour, MaxStale: 7 * 24 * time.Hour,
+		MinFresh: time.Hour, DefaultFresh: time.Hour, MaxFresh: 24 * time.Hour, MaxStale: maxStale,
 		Redirects: 3, RedirectFix: "name that URL in addresses instead",
 	}
 }
@@ -38,7 +41,7 @@ func OpenList(f *fetch.Fetcher, source string, idle time.Duration) (*List, error
 	return fetch.Open(f, fileList, source, fetch.Forever)
 }
 
-// noWait makes Get start what is due, and return at once.
+// noWait makes a call answer at once, from what is cached.
 var noWait = func() context.Context {
 	ctx, cancel := context.WithCancel(context.Background())
 	cancel()
@@ -47,8 +50,11 @@ var noWait = func() context.Context {
 
 // current waits for a list's first fetch, but not for the retries of one that is failing.
 func current(ctx context.Context, list *List) fetch.Status[address.Ranges] {
-	if list.Status().Err != nil {
-		ctx = noWait
+	if list.Status().Err == nil {
+		return list.Get(ctx)
 	}
-	return list.Get(ctx)
+	status := list.Get(noWait)
+	// The retries stop while the bot stays away, and its next request does not wait for one.
+	status.Usable = status.Value != nil && time.Since(status.FreshUntil) < maxStale
+	return status
 }
