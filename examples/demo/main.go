@@ -1,5 +1,6 @@
-// Demo starts Caddy on example.Caddyfile and a throwaway bot with an HTTPS key directory, all on
-// loopback, and prints the verdicts for four requests. Run it from the repository's root.
+// Demo starts Caddy on example.Caddyfile, a throwaway bot that signs, and stand-ins for Googlebot's
+// address list and for DNS, all on loopback. It then prints the verdicts for a few requests. Run it
+// from the repository's root.
 package main
 
 import (
@@ -39,12 +40,22 @@ func run(out io.Writer, caddyfile string) (err error) {
 	ca := testbot.NewCA()
 	bot := testbot.NewBot(ca)
 	defer bot.Close()
-	site, err := startCaddy(caddyfile, dir, ca, bot.URL)
+	list := testbot.NewBot(ca)
+	defer list.Close()
+	list.Publish(`{"prefixes": [{"ipv4Prefix": "203.0.113.0/24"}]}`)
+	dns := testbot.NewDNS()
+	defer dns.Close()
+	dns.PTR("192.0.2.7", "crawl-7.googlebot.com")
+	dns.Host("crawl-7.googlebot.com", "192.0.2.7")
+
+	agents := fmt.Sprintf("agent demo-bot %s\nagent googlebot {\naddresses %s/googlebot.json\n}", bot.URL, list.URL)
+	site, err := startCaddy(caddyfile, dir, ca, agents, dns.Addr)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, caddy.Stop()) }()
-	fmt.Fprintf(out, "Caddy serves %s and trusts the bot whose keys are at %s\n\n", site, bot.ID())
+	fmt.Fprintf(out, "Caddy serves %s and trusts the bot whose keys are at %s\n", site, bot.ID())
+	fmt.Fprint(out, "In this demo Googlebot's list has 203.0.113.0/24, and DNS gives it 192.0.2.7 too.\n\n")
 
 	// sign signs as a bot would whose clock is this far off.
 	sign := func(r *http.Request, offset time.Duration) error {
@@ -61,22 +72,34 @@ func run(out io.Writer, caddyfile string) (err error) {
 		name    string
 		prepare func(*http.Request) error
 	}{
-		{"unsigned", func(*http.Request) error { return nil }},
-		{"signed", func(r *http.Request) error { return sign(r, 0) }},
-		{"tampered", func(r *http.Request) error {
+		{"unsigned request", func(*http.Request) error { return nil }},
+		{"signed request", func(r *http.Request) error { return sign(r, 0) }},
+		{"tampered request", func(r *http.Request) error {
 			err := sign(r, 0)
 			r.URL.Path = "/admin"
 			return err
 		}},
-		{"expired", func(r *http.Request) error { return sign(r, -time.Hour) }},
+		{"expired request", func(r *http.Request) error { return sign(r, -time.Hour) }},
+		{"listed Googlebot", googlebotFrom("203.0.113.5")},
+		{"Googlebot in DNS", googlebotFrom("192.0.2.7")},
+		{"fake Googlebot", googlebotFrom("198.51.100.9")},
 	} {
 		verdict, err := send(site+"/article", step.prepare)
 		if err != nil {
-			return fmt.Errorf("%s request: %w", step.name, err)
+			return fmt.Errorf("%s: %w", step.name, err)
 		}
-		fmt.Fprintf(out, "%-8s request -> %s", step.name, verdict)
+		fmt.Fprintf(out, "%-16s -> %s", step.name, verdict)
 	}
 	return nil
+}
+
+// googlebotFrom plays a trusted proxy that forwards a request from addr with Googlebot's User-Agent.
+func googlebotFrom(addr string) func(*http.Request) error {
+	return func(r *http.Request) error {
+		r.Header.Set("User-Agent", "Mozilla/5.0 (compatible; Googlebot/2.1; +http://www.google.com/bot.html)")
+		r.Header.Set("X-Forwarded-For", addr)
+		return nil
+	}
 }
 
 func send(url string, prepare func(*http.Request) error) ([]byte, error) {
@@ -96,12 +119,19 @@ func send(url string, prepare func(*http.Request) error) ([]byte, error) {
 }
 
 // startCaddy runs the Caddyfile on a free port, trusting ca for fetches, and with its files in dir.
-func startCaddy(caddyfile, dir string, ca *testbot.CA, agent string) (site string, err error) {
+func startCaddy(caddyfile, dir string, ca *testbot.CA, agents, resolver string) (site string, err error) {
 	port, caFile := fmt.Sprint(testbot.FreePort()), filepath.Join(dir, "ca.pem")
 	text, err := os.ReadFile(caddyfile)
-	if err := errors.Join(err, os.WriteFile(caFile, ca.PEM(), 0o600), os.Setenv("PORT", port),
-		os.Setenv("DEMO_AGENT", "agent demo-bot "+agent), os.Setenv("XDG_DATA_HOME", dir)); err != nil {
+	if err != nil {
 		return "", err
+	}
+	if err := os.WriteFile(caFile, ca.PEM(), 0o600); err != nil {
+		return "", err
+	}
+	for name, value := range map[string]string{"PORT": port, "DEMO_AGENT": agents, "TRUSTED_PROXIES": "127.0.0.1", "XDG_DATA_HOME": dir} {
+		if err := os.Setenv(name, value); err != nil {
+			return "", err
+		}
 	}
 	adapted, _, err := caddyconfig.GetAdapter("caddyfile").Adapt(text, nil)
 	if err != nil {
@@ -111,7 +141,7 @@ func startCaddy(caddyfile, dir string, ca *testbot.CA, agent string) (site strin
 	if err := json.Unmarshal(adapted, &config); err != nil {
 		return "", err
 	}
-	config.AppsRaw["web_bot_auth"] = caddyconfig.JSON(&webbotauth.Keystore{CAFile: caFile}, nil)
+	config.AppsRaw["web_bot_auth"] = caddyconfig.JSON(&webbotauth.Keystore{CAFile: caFile, Resolvers: []string{resolver}}, nil)
 	config.Admin = &caddy.AdminConfig{Disabled: true, Config: &caddy.ConfigSettings{Persist: new(false)}}
 	config.StorageRaw = caddyconfig.JSON(map[string]string{"module": "file_system", "root": dir}, nil)
 	config.Logging.Logs = map[string]*caddy.CustomLog{"default": {BaseLog: caddy.BaseLog{Level: "ERROR"}}}

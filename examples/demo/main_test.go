@@ -12,9 +12,12 @@ func TestDemo(t *testing.T) {
 	}
 	const want = `
 unsigned request -> unsigned
-signed   request -> verified: demo-bot
+signed request   -> verified: demo-bot
 tampered request -> invalid: bad_signature
-expired  request -> invalid: expired
+expired request  -> invalid: expired
+listed Googlebot -> verified: googlebot
+Googlebot in DNS -> verified: googlebot
+fake Googlebot   -> invalid: impostor
 `
 	if !strings.HasSuffix(out.String(), want) {
 		t.Errorf("got:\n%s\nwant it to end with:%s", &out, want)
