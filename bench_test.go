@@ -100,7 +100,7 @@ func visit(userAgent string) *http.Request {
 	req := get("http://a.test/news/2027/a-long-headline-about-the-weather?from=front")
 	req.RemoteAddr = "192.0.2.7:4711"
 	req.Header.Set("User-Agent", userAgent)
-	for _, name := range strings.Fields("Accept Accept-Encoding Accept-Language Cookie Referer Sec-Ch-Ua Sec-Fetch-Dest Sec-Fetch-Mode Sec-Fetch-Site") {
+	for name := range strings.FieldsSeq("Accept Accept-Encoding Accept-Language Cookie Referer Sec-Ch-Ua Sec-Fetch-Dest Sec-Fetch-Mode Sec-Fetch-Site") {
 		req.Header.Set(name, "value")
 	}
 	return req

@@ -82,19 +82,10 @@ type Config struct {
 	Now func() time.Time
 }
 
-// Server tells what a web server knows about a request beyond what net/http does.
-type Server interface {
-	// Original returns the method and the target as they arrived, before any rewrite.
-	Original(r *http.Request) (method, target string)
-	// TrustsPeer reports whether the request's peer is a trusted proxy.
-	TrustsPeer(r *http.Request) bool
-	// Trusts reports whether a forwarded address is that of a trusted proxy.
-	Trusts(addr netip.Addr) bool
-	// Offloaded reports whether a balancer has vouched, outside HTTP, that the client used TLS.
-	Offloaded(r *http.Request) bool
-	// Serves reports whether the server is configured for a host, which is in lower case and has no port.
-	Serves(r *http.Request, host string) bool
-}
+// Server tells what a web server knows about a request beyond what net/http does: its target before
+// any rewrite, which proxies are trusted, and which hosts are served. This project's Caddy handler
+// provides one, and the interface may change in any release.
+type Server = site.Server
 
 // ConfigError is a mistake in a [Config] or a [StoreConfig], with its place.
 type ConfigError struct {
