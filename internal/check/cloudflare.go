@@ -120,9 +120,11 @@ func (c *cloudflare) base(s *httpsig.Signature) ([]byte, error) {
 // outlastsCaches looks ahead: a cache may give Cloudflare this response for as long as it is fresh,
 // and the validator refuses it once the signature has expired.
 func (c *cloudflare) outlastsCaches(key *keys.Key, s *httpsig.Signature) {
-	left := time.Unix(s.Expires, 0).Sub(c.now).Round(time.Second)
+	expires := time.Unix(s.Expires, 0)
+	left, lifetime := expires.Sub(c.now).Round(time.Second), expires.Sub(time.Unix(s.Created, 0))
 	// The signature may have been made just before the fetch, to last exactly as long as the cache.
-	if fresh := c.freshFor(); left+clockSkew < fresh {
+	// The time left depends on two clocks, and so gets some leeway. Its whole lifetime needs none.
+	if fresh := c.freshFor(); left < fresh-clockSkew || lifetime < fresh {
 		c.add(Failure, "caching", "Set expires later than the end of max-age and s-maxage, or lower those.",
 			"the signature of key %s expires in %v, but caches may serve it for %v", key.Thumbprint, left, fresh)
 	}
@@ -133,11 +135,12 @@ var sharedMaxAge = regexp.MustCompile(`(?i)\bs-maxage="?(\d{1,9})`)
 // freshFor returns how much longer any cache, private or shared, may serve the response.
 func (c *cloudflare) freshFor() time.Duration {
 	header := c.response.Header
-	lifetime, _ := fetch.Lifetime(header, c.now)
+	age := seconds(header.Get("Age"))
+	lifetime, _ := fetch.Lifetime(header, c.now.Add(-age))
 	if match := sharedMaxAge.FindStringSubmatch(strings.Join(header.Values("Cache-Control"), ",")); match != nil {
 		lifetime = max(lifetime, seconds(match[1]))
 	}
-	return lifetime - seconds(header.Get("Age"))
+	return lifetime - age
 }
 
 // seconds returns zero for text that is not a number.

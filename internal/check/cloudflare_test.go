@@ -112,6 +112,10 @@ func cloudflareCases() map[string]cloudflareCase {
 		"header on two lines": {components: authority + `"x"`, lines: authorityLine + `"x": a, b` + "\n", header: http.Header{"X": {"a", "b"}}, want: "signature:failure", detail: "first line"},
 		"cached longer":       {header: http.Header{"Cache-Control": {"max-age=3600"}}, want: "caching:failure"},
 		"shared longer":       {header: http.Header{"Cache-Control": {"max-age=60, s-maxage=3600"}}, want: "caching:failure"},
+		"cached a bit longer": {header: http.Header{"Cache-Control": {"max-age=320"}}, want: "caching:failure"},
+		"cached as long":      {header: http.Header{"Cache-Control": {"max-age=300"}}},
+		"old, with Expires":   {header: http.Header{"Cache-Control": nil, "Expires": {"Fri, 15 Jan 2027 09:00:00 GMT"}, "Age": {"3500"}}, want: "caching:failure"},
+		"never expires":       {params: [2]string{"expires=", "expires=99999999999;x="}},
 		"nearly stale":        {header: http.Header{"Cache-Control": {"max-age=3600"}, "Age": {"3500"}}},
 	}
 }
