@@ -200,6 +200,40 @@ func TestProxyTakesOnlyItsPasswordFromTheEnvironment(t *testing.T) {
 	contains(t, curl("s3cret"), "thanks")
 }
 
+func TestProxyWithAnAwkwardPassword(t *testing.T) {
+	s := newShop(t)
+	cmd := proxyCommand(s.rig, s.bot)
+	cmd.Env = append(cmd.Env, "WEBBOTAUTH_PROXY_PASSWORD=a/b+c=")
+	curl := startProxy(s.rig, cmd).printed("curl", "curl", "-sS https://"+s.host+"/form")
+	curl.Env = append(curl.Env, "ENCODED_PASSWORD=a%2Fb%2Bc%3D")
+	contains(t, outputOf(t, curl), "thanks")
+
+	for _, password := range []string{"s3cret\r", "\ufeffs3cret"} {
+		cmd := proxyCommand(s.rig, s.bot)
+		cmd.Env = append(cmd.Env, "WEBBOTAUTH_PROXY_PASSWORD="+password)
+		output, _ := cmd.CombinedOutput()
+		contains(t, string(output), "carriage return or a byte order mark")
+	}
+}
+
+func TestSignatureOverheardFromTheProxyIsUselessOverHTTPS(t *testing.T) {
+	s, overheard := newShop(t), make(chan http.Header, 1)
+	site := upstream(t, func(_ http.ResponseWriter, r *http.Request) { overheard <- r.Header })
+	s.load(`https://%s {
+		import tls
+		web_bot_auth {
+			agent bot %s
+		}
+		respond {http.webbotauth.status}{http.webbotauth.reason}
+	}`, s.assets, s.bot.URL)
+	p := startProxy(s.rig, proxyCommand(s.rig, s.bot))
+	outputOf(t, p.printed("curl", "curl", "-sS --proxytunnel -H 'Host: "+s.assets+"' http://"+site))
+
+	stolen := get("https://" + s.assets)
+	stolen.Header = <-overheard
+	contains(t, s.do(stolen).body, "bad_signature")
+}
+
 func TestProxyKeepsItsCAThroughARestart(t *testing.T) {
 	s := newShop(t)
 	first := startProxy(s.rig, proxyCommand(s.rig, s.bot))

@@ -7,12 +7,14 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/url"
 	"os"
 	"os/signal"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"syscall"
+	"unicode"
 
 	"github.com/spf13/cobra"
 
@@ -70,7 +72,7 @@ func (o *proxyOptions) run(cmd *cobra.Command) error {
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
-	if err := instructions(config, p.Addr(), rootFile).print(cmd); err != nil {
+	if err := instructions(config, p.Addr(), p.KeyID(), rootFile).print(cmd); err != nil {
 		return err
 	}
 	return p.Serve(ctx)
@@ -78,7 +80,10 @@ func (o *proxyOptions) run(cmd *cobra.Command) error {
 
 func (o *proxyOptions) proxyConfig() (config proxy.Config, err error) {
 	config.Address, config.Password = o.listen, os.Getenv(passwordVariable)
-	if config.Signer, err = o.newSigner(); err != nil {
+	if strings.ContainsFunc(config.Password, func(r rune) bool { return !unicode.IsPrint(r) }) {
+		return config, fmt.Errorf("%s has a character that cannot be typed, such as a carriage return or a byte order mark from its file", passwordVariable)
+	}
+	if config.Signing, err = o.signerConfig(); err != nil {
 		return config, err
 	}
 	if config.Header, err = o.header(); err != nil {
@@ -115,7 +120,7 @@ func (o *proxyOptions) writeRoot(ca *proxy.CA) (string, error) {
 }
 
 // instructions say how to use the proxy, in commands for a POSIX shell.
-func instructions(config proxy.Config, listening *net.TCPAddr, rootFile string) *lines {
+func instructions(config proxy.Config, listening *net.TCPAddr, keyID, rootFile string) *lines {
 	address := *listening
 	if address.IP.IsUnspecified() {
 		address.IP = net.IPv4(127, 0, 0, 1)
@@ -124,11 +129,16 @@ func instructions(config proxy.Config, listening *net.TCPAddr, rootFile string) 
 	login := server
 
 	var out lines
-	out.add("The proxy listens on %s and signs with the key %s.", listening, config.Signer.KeyID())
+	out.add("The proxy listens on %s and signs with the key %s.", listening, keyID)
 	out.add("Clients must trust its root certificate, %s.", rootFile)
 	if config.Password != "" {
-		login = fmt.Sprintf(`"http://bot:$%s@%s"`, passwordVariable, &address)
-		out.add("They must also send the password, which is percent-encoded in a URL. Chromium asks for it.")
+		out.add("They must also send the password. Chromium asks for it.")
+		variable := passwordVariable
+		if url.QueryEscape(config.Password) != config.Password {
+			variable = "ENCODED_PASSWORD"
+			out.add("It cannot stand in a URL as it is, so set %s to its percent-encoded form for these commands.", variable)
+		}
+		login = fmt.Sprintf(`"http://bot:$%s@%s"`, variable, &address)
 	}
 	example := func(client, format string, args ...any) {
 		out.add("")

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
+	"github.com/caddy-web-bot-auth/webbotauth/signer"
 )
 
 type signOptions struct {
@@ -46,7 +47,11 @@ func (o *signOptions) run(cmd *cobra.Command, target string) error {
 	if o.body != "" {
 		o.config.Components = append(o.config.Components, "content-digest")
 	}
-	s, err := o.newSigner()
+	config, err := o.signerConfig()
+	if err != nil {
+		return err
+	}
+	s, err := signer.New(config)
 	if err != nil {
 		return err
 	}

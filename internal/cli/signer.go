@@ -29,11 +29,9 @@ func (o *signerOptions) addFlags(cmd *cobra.Command) {
 	cobra.CheckErr(cmd.MarkFlagRequired("key"))
 }
 
-func (o *signerOptions) newSigner() (_ *signer.Signer, err error) {
-	if o.config.Key, err = signer.LoadKey(o.key); err != nil {
-		return nil, err
-	}
-	return signer.New(o.config)
+func (o *signerOptions) signerConfig() (_ signer.Config, err error) {
+	o.config.Key, err = signer.LoadKey(o.key)
+	return o.config, err
 }
 
 // header returns the fields given with --header. It refuses an empty one, which curl would not send.

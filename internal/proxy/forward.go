@@ -2,9 +2,6 @@ package proxy
 
 import (
 	"crypto/tls"
-	"crypto/x509"
-	"errors"
-	"fmt"
 	"io"
 	"log"
 	"log/slog"
@@ -12,13 +9,17 @@ import (
 	"net"
 	"net/http"
 	"net/http/httputil"
+	"net/url"
+	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
-	"unicode"
 
 	"golang.org/x/net/http/httpguts"
+
+	"github.com/caddy-web-bot-auth/webbotauth/signer"
 )
 
 const (
@@ -32,14 +33,26 @@ const (
 // forwarder signs requests and sends them to their sites.
 type forwarder struct {
 	sites    *http.Transport
-	signed   http.RoundTripper
+	signed   map[string]http.RoundTripper // There is one for each scheme.
+	keyID    string
 	header   http.Header
 	buffers  bufferPool
 	logger   *slog.Logger
 	errorLog *log.Logger
 }
 
-func newForwarder(config Config) *forwarder {
+func newForwarder(config Config) (*forwarder, error) {
+	secure, err := signer.New(config.Signing)
+	if err != nil {
+		return nil, err
+	}
+	// Both schemes have the same @authority. Without @scheme, whoever overheard a request to
+	// http://example.com could use its signature at https://example.com.
+	config.Signing.Components = append(slices.Clip(config.Signing.Components), "@scheme")
+	plain, err := signer.New(config.Signing)
+	if err != nil {
+		return nil, err
+	}
 	// Proxy stays nil, as HTTPS_PROXY in this environment is likely to name this very proxy.
 	sites := &http.Transport{
 		DialContext:           (&net.Dialer{Timeout: connectTimeout}).DialContext,
@@ -54,9 +67,10 @@ func newForwarder(config Config) *forwarder {
 		MaxIdleConnsPerHost:   64,
 	}
 	return &forwarder{
-		sites: sites, signed: config.Signer.Transport(sites), header: config.Header,
+		sites: sites, signed: map[string]http.RoundTripper{"https": secure.Transport(sites), "http": plain.Transport(sites)},
+		keyID: secure.KeyID(), header: config.Header,
 		logger: config.Logger, errorLog: slog.NewLogLogger(config.Logger.Handler(), slog.LevelWarn),
-	}
+	}, nil
 }
 
 // forward sends r to the site at scheme://host, and copies the response to w.
@@ -71,7 +85,8 @@ func (f *forwarder) forward(w http.ResponseWriter, r *http.Request, scheme, host
 			maps.Copy(r.Out.Header, f.header)
 			body.watch(r.Out)
 		},
-		ModifyResponse: func(*http.Response) error {
+		ModifyResponse: func(resp *http.Response) error {
+			forbidHalfClose(resp)
 			w.Header()["Content-Type"] = nil // This keeps net/http from guessing a type if the site gave none.
 			if r.ProtoMajor > 1 || !body.unfinished.Load() {
 				return nil
@@ -81,10 +96,18 @@ func (f *forwarder) forward(w http.ResponseWriter, r *http.Request, scheme, host
 			w.Header().Set("Connection", "close")
 			return http.NewResponseController(w).EnableFullDuplex()
 		},
-		Transport: f.signed, FlushInterval: flushInterval, BufferPool: &f.buffers,
+		Transport: f.signed[scheme], FlushInterval: flushInterval, BufferPool: &f.buffers,
 		ErrorHandler: f.fail, ErrorLog: f.errorLog,
 	}
 	proxy.ServeHTTP(w, r)
+}
+
+// forbidHalfClose hides the CloseWrite method of a WebSocket's connection to its site. With it,
+// ReverseProxy would keep both connections after the client has left, for as long as the site liked.
+func forbidHalfClose(resp *http.Response) {
+	if conn, ok := resp.Body.(io.ReadWriteCloser); ok {
+		resp.Body = struct{ io.ReadWriteCloser }{conn}
+	}
 }
 
 // upload is a request's body that knows whether it has been read to its end.
@@ -108,11 +131,17 @@ func (u *upload) Read(p []byte) (int, error) {
 	return n, err
 }
 
+// notInPath matches the characters that net/url does not take in an encoded path.
+var notInPath = regexp.MustCompile(`[^\w.~!$&'()*+,;=:@/%[\]-]+`)
+
 // keepAsSent undoes the changes that suit a reverse proxy, but not one that acts for the client.
 func keepAsSent(r *httputil.ProxyRequest) {
 	r.Out.URL.RawQuery = r.In.URL.RawQuery
-	// net/url would turn /a%2Fb|c into /a/b%7Cc. It would take an opaque path that starts with // for a host.
-	if path := r.In.URL.RawPath; !strings.HasPrefix(path, "//") {
+	// net/url would turn /a%2Fb|c into /a/b%7Cc. It would take an opaque path that starts with // for
+	// a host, so in that one the offending characters are escaped instead.
+	if path := r.In.URL.RawPath; strings.HasPrefix(path, "//") {
+		r.Out.URL.RawPath = notInPath.ReplaceAllStringFunc(path, url.PathEscape)
+	} else {
 		r.Out.URL.Opaque = path
 	}
 	for _, name := range []string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto"} {
@@ -129,29 +158,6 @@ func dropUnsignedUpgrade(header http.Header) {
 		header.Del("Upgrade")
 		header.Del("Connection")
 	}
-}
-
-// fail answers a request that could not be signed, or that the site did not answer.
-func (f *forwarder) fail(w http.ResponseWriter, r *http.Request, err error) {
-	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
-		err = fmt.Errorf("%w; if the site has a private CA, give its root to the proxy with --ca-file", err)
-	}
-	if r.Context().Err() == nil { // It is no failure that a client has left.
-		f.logger.Warn("request failed", "site", r.URL.Host, "error", err)
-	}
-	refuse(w, http.StatusBadGateway, fmt.Sprintf("%s: %v", r.URL.Host, err))
-}
-
-// refuse answers in the proxy's own name. The cause may quote a site, and may be shown in a terminal.
-func refuse(w http.ResponseWriter, status int, cause string) {
-	cause = strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return unicode.ReplacementChar
-	}, cause)
-	w.Header().Set("Cache-Control", "no-store")
-	http.Error(w, "web-bot-auth proxy: "+cause, status)
 }
 
 // bufferPool saves allocating a buffer to copy each response with.

@@ -30,14 +30,14 @@ const (
 // ErrNeedsPassword is the error for an address that other machines can reach, without a password.
 var ErrNeedsPassword = errors.New("whoever reaches the proxy signs as your bot, so any address but loopback needs a password")
 
-// Config describes a proxy. Address, Signer, CA and Logger are required.
+// Config describes a proxy. Address, Signing, CA and Logger are required.
 type Config struct {
 	// Address is the host and port to listen on.
 	Address string
 	// Password, if set, must be in each client's Proxy-Authorization, with any user name.
 	Password string
-	// Signer signs the requests.
-	Signer *signer.Signer
+	// Signing says how to sign the requests. Those to http:// URLs also cover @scheme.
+	Signing signer.Config
 	// Header is set on each request before it is signed, in place of the client's values.
 	Header http.Header
 	// CA certifies the proxy to its clients.
@@ -66,6 +66,10 @@ func Listen(config Config) (*Proxy, error) {
 	if !address.IP.IsLoopback() && config.Password == "" {
 		return nil, fmt.Errorf("%s: %w", config.Address, ErrNeedsPassword)
 	}
+	forwarder, err := newForwarder(config)
+	if err != nil {
+		return nil, err
+	}
 	issuer, err := newIssuer(config.CA)
 	if err != nil {
 		return nil, err
@@ -76,12 +80,15 @@ func Listen(config Config) (*Proxy, error) {
 	}
 	return &Proxy{
 		config: config, listener: listener, tunnels: newTunnelListener(listener.Addr()),
-		tls: tunnelTLS(issuer), forwarder: newForwarder(config),
+		tls: tunnelTLS(issuer), forwarder: forwarder,
 	}, nil
 }
 
 // Addr returns the address that the proxy listens on.
 func (p *Proxy) Addr() *net.TCPAddr { return p.listener.Addr().(*net.TCPAddr) }
+
+// KeyID returns the thumbprint of the key that the proxy signs with.
+func (p *Proxy) KeyID() string { return p.forwarder.keyID }
 
 // Serve answers clients until ctx ends. It then gives the requests under way a few seconds to finish.
 func (p *Proxy) Serve(ctx context.Context) error {

@@ -49,7 +49,7 @@ type running struct {
 func start(t *testing.T, config Config) *running {
 	config.Address, config.CA, config.Roots = "127.0.0.1:0", newCA(), siteCA.Pool()
 	config.Logger = slog.New(slog.NewTextHandler(t.Output(), nil))
-	config.Signer = testbot.Must(signer.New(signer.Config{Key: botKey.Private, Agent: "https://bot.test", Components: []string{"@path", "@query"}}))
+	config.Signing = signer.Config{Key: botKey.Private, Agent: "https://bot.test", Components: []string{"@path", "@query"}}
 	p := testbot.Must(Listen(config))
 	ctx, cancel := context.WithCancel(t.Context())
 	var serving sync.WaitGroup
@@ -215,6 +215,23 @@ func TestTargetArrivesAsSent(t *testing.T) {
 	}
 }
 
+func TestPathAfterTwoSlashesKeepsItsEscapes(t *testing.T) {
+	site := newSite(t, "plain", func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.RequestURI) })
+	equal(t, "target", start(t, Config{}).tunnel(site).ask("GET //a%2Fb|[é] HTTP/1.1", "Host: "+site.Host).body, "//a%2Fb%7C[%C3%A9]")
+}
+
+func TestUnencryptedSignatureCoversItsScheme(t *testing.T) {
+	p := start(t, Config{})
+	for _, protocol := range []string{"plain", "HTTP/1.1"} {
+		site := newSite(t, protocol, func(w http.ResponseWriter, r *http.Request) {
+			fmt.Fprint(w, strings.Contains(r.Header.Get("Signature-Input"), `"@scheme"`))
+		})
+		for _, w := range []wire{p.dial(), p.tunnel(site)} {
+			w.ask("GET "+site.String()+"/ HTTP/1.1", "Host: "+site.Host).expect(t, http.StatusOK, fmt.Sprint(protocol == "plain"))
+		}
+	}
+}
+
 func TestTunnelLeadsToOneHost(t *testing.T) {
 	site := newSite(t, "HTTP/1.1", func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Host) })
 	w := start(t, Config{}).tunnel(site)
@@ -276,13 +293,35 @@ func TestFailuresGiveTheirCause(t *testing.T) {
 	defer misnamed.Close()
 	client := start(t, Config{}).client("HTTP/2.0")
 	for site, cause := range map[string]string{
-		untrusted.URL: "give its root to the proxy with --ca-file",
+		untrusted.URL: "give that to the proxy with --ca-file",
 		strings.Replace(misnamed.URL, "127.0.0.1", "localhost", 1): "valid for \ufffd[2J.test, not localhost",
 		fmt.Sprint("https://127.0.0.1:", testbot.FreePort()):       "refused",
 	} {
 		send(client, newRequest(t, http.MethodGet, site, nil)).expect(t, http.StatusBadGateway, cause)
 	}
 	equal(t, "requests to the untrusted site", untrusted.Fetches.Load(), 0)
+}
+
+func TestFailuresKeepTheProxysAddressesFromThePage(t *testing.T) {
+	source := make(chan string, 1)
+	site := newSite(t, "plain", func(w http.ResponseWriter, r *http.Request) {
+		source <- r.RemoteAddr
+		conn, _, err := http.NewResponseController(w).Hijack()
+		equal(t, "hijack", err, nil)
+		equal(t, "linger", conn.(*net.TCPConn).SetLinger(0), nil)
+		conn.Close()
+	})
+	got := start(t, Config{}).tunnel(site).ask("GET / HTTP/1.1", "Host: "+site.Host)
+	got.expect(t, http.StatusBadGateway, "read tcp "+site.Host)
+	equal(t, "the proxy's address is shown", strings.Contains(got.body, <-source), false)
+
+	for want, lookup := range map[string]*net.DNSError{
+		"no such host":      {Server: "192.0.2.53:53", Err: "no such host", IsNotFound: true},
+		"DNS lookup failed": {Server: "192.0.2.53:53", Err: "read udp 192.0.2.1:5000->192.0.2.53:53: i/o timeout"},
+	} {
+		cause := withoutOwnAddresses(&net.OpError{Op: "dial", Err: lookup}).Error()
+		equal(t, cause, strings.Contains(cause, want) && !strings.Contains(cause, "192.0.2."), true)
+	}
 }
 
 func TestBodiesStreamBothWaysAtOnce(t *testing.T) {
@@ -369,6 +408,22 @@ func TestWebSocketLastsUntilTheProxyStops(t *testing.T) {
 		p.stop()
 		_, err := w.reader.ReadByte()
 		equal(t, "after the stop", err, io.EOF)
+	}
+}
+
+func TestSiteCannotKeepAWebSocketThatItsClientHasLeft(t *testing.T) {
+	for _, protocol := range []string{"plain", "HTTP/1.1"} {
+		site := newSite(t, protocol, func(w http.ResponseWriter, _ *http.Request) {
+			conn, _, err := http.NewResponseController(w).Hijack()
+			equal(t, "hijack", err, nil)
+			t.Cleanup(func() { conn.Close() })
+			fmt.Fprint(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
+		})
+		w := start(t, Config{}).tunnel(site)
+		w.ask("GET / HTTP/1.1", "Host: "+site.Host, "Connection: Upgrade", "Upgrade: websocket").expect(t, http.StatusSwitchingProtocols, "")
+		equal(t, "leaving", w.Conn.(interface{ CloseWrite() error }).CloseWrite(), nil)
+		_, err := w.reader.ReadByte()
+		equal(t, "after the client has left", err, io.EOF)
 	}
 }
 
