@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/address"
+	"github.com/caddy-web-bot-auth/webbotauth/verifier/reason"
 )
 
 const (
@@ -103,9 +104,9 @@ func (r *Rules) limitOf(id *identity) *limit {
 	return nil
 }
 
-// clientOf says whose budget an unproved claim spends. Clients of unknown address cannot be told
-// apart, so those that claim one name share a budget: the limit still holds, and one busy bot does
-// not starve all the others.
+// clientOf says whose budget an unproved claim spends. If the address is unknown, or may be that of
+// a proxy, many clients cannot be told apart. Those that claim one name then share a budget: the limit
+// still holds, and one busy bot does not starve all the others.
 func clientOf(req *Request, id *identity, l *limit) holder {
 	var client netip.Addr
 	if req.Client != nil {
@@ -114,5 +115,9 @@ func clientOf(req *Request, id *identity, l *limit) holder {
 	if !client.IsValid() {
 		return holder{limit: l.who, name: id.name}
 	}
-	return holder{limit: l.who, network: address.Network(client).As16()}
+	h := holder{limit: l.who, network: address.Network(client).As16()}
+	if address.Private(client) || req.Verdict.Reason == reason.UnknownClient {
+		h.name = id.name
+	}
+	return h
 }
