@@ -1,6 +1,7 @@
 package webbotauth
 
 import (
+	"io"
 	"net/http"
 	"slices"
 	"strings"
@@ -41,12 +42,10 @@ func (h *identityHeaders) set(header http.Header, v *verifier.Verdict) {
 // replace first removes whatever the client sent with the prefix. It also removes those names from
 // Connection, where they would make a proxy drop our own headers.
 func (h *identityHeaders) replace(r *http.Request, v *verifier.Verdict) {
-	for _, header := range [...]http.Header{r.Header, r.Trailer} {
-		for name := range header {
-			if h.hasPrefix(name) {
-				delete(header, name)
-			}
-		}
+	h.remove(r.Header)
+	if r.Trailer != nil {
+		h.remove(r.Trailer)
+		r.Body = &trailerFilter{r.Body, r.Trailer, h}
 	}
 	for i, line := range r.Header["Connection"] {
 		if strings.ContainsAny(line, "-_") && line != "keep-alive" {
@@ -55,6 +54,30 @@ func (h *identityHeaders) replace(r *http.Request, v *verifier.Verdict) {
 		}
 	}
 	h.set(r.Header, v)
+}
+
+func (h *identityHeaders) remove(header http.Header) {
+	for name := range header {
+		if h.hasPrefix(name) {
+			delete(header, name)
+		}
+	}
+}
+
+// trailerFilter is a request's body. At the end of one, net/http adds whatever trailers the client
+// sent, declared or not, and a proxy would pass them on.
+type trailerFilter struct {
+	io.ReadCloser
+	trailer  http.Header
+	identity *identityHeaders
+}
+
+func (f *trailerFilter) Read(p []byte) (int, error) {
+	n, err := f.ReadCloser.Read(p)
+	if err != nil {
+		f.identity.remove(f.trailer)
+	}
+	return n, err
 }
 
 // hasPrefix takes "_" and "." for "-", as CGI and many frameworks do.
