@@ -10,7 +10,7 @@ import (
 )
 
 // withCatalog replaces the built-in bots by some on loopback.
-func withCatalog(t *testing.T, bots ...verifier.Bot) {
+func withCatalog(t testing.TB, bots ...verifier.Bot) {
 	original := catalog.JSON
 	catalog.JSON = string(testbot.Must(json.Marshal(bots)))
 	t.Cleanup(func() { catalog.JSON = original })
