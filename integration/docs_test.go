@@ -37,7 +37,7 @@ func inFolderWithFiles(t testing.TB) {
 	t.Chdir(t.TempDir())
 	for name, content := range map[string][]byte{
 		"partner.pem": testbot.NewKey().PublicPEM(), "bot.pem": testbot.NewKey().PrivatePEM(), "bot-next.pem": testbot.NewKey().PrivatePEM(),
-		"ca.pem": ca.PEM(), "registry.txt": []byte("https://listed.example\n"),
+		"ca.pem": ca.PEM(), "registry.txt": []byte("https://listed.example\n"), "robots.txt": []byte("User-agent: *\nDisallow: /private/\n"),
 	} {
 		if err := os.WriteFile(name, content, 0o600); err != nil {
 			t.Fatal(err)
