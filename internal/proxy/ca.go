@@ -58,7 +58,10 @@ func OpenCA(path string) (*CA, error) {
 		return nil, err
 	}
 	ca, err := parseCA(text)
-	if err != nil {
+	if err != nil { // The file may be something precious that was named by mistake, such as the bot's key.
+		return nil, fmt.Errorf("%s: %w; restore the file, or name a new one with --ca-store to get a new CA, which clients must then trust", path, err)
+	}
+	if err := ca.checkDates(); err != nil {
 		return nil, fmt.Errorf("%s: %w; restore the file, or delete it to get a new CA, which clients must then trust", path, err)
 	}
 	return ca, nil
@@ -80,8 +83,7 @@ func parseCA(text []byte) (*CA, error) {
 	if !pair.Leaf.IsCA {
 		return nil, errors.New("the certificate is not a CA's")
 	}
-	ca := &CA{pair.Leaf, pair.PrivateKey}
-	return ca, ca.checkDates()
+	return &CA{pair.Leaf, pair.PrivateKey}, nil
 }
 
 func (ca *CA) checkDates() error {

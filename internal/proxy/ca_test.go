@@ -69,12 +69,14 @@ func TestDamagedCAIsReportedAndKept(t *testing.T) {
 		"cut short":                   text[:len(text)-40],
 		"and its private key":         root,
 		"does not match":              append(root, text...),
+		"name a new one":              botKey.PrivatePEM(),
 		"not a CA's":                  testbot.Bundle(siteCA.Server("a.test")),
 	} {
 		path := save(t, damaged)
 		_, err := OpenCA(path)
 		wantError(t, err, want)
 		wantError(t, err, path)
+		equal(t, "the error says to delete it", strings.Contains(err.Error(), "delete"), false)
 		equal(t, "the file is unchanged", bytes.Equal(testbot.Must(os.ReadFile(path)), damaged), true)
 	}
 }

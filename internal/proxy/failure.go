@@ -4,6 +4,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"strings"
@@ -14,6 +15,9 @@ import (
 func (f *forwarder) fail(w http.ResponseWriter, r *http.Request, err error) {
 	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
 		err = fmt.Errorf("%w; if the site has a private CA, or does not send its intermediate certificate, give that to the proxy with --ca-file", err)
+	}
+	if errors.Is(err, io.EOF) {
+		err = fmt.Errorf("the site closed the connection without an answer: %w", err)
 	}
 	if r.Context().Err() == nil { // It is no failure that a client has left.
 		f.logger.Warn("request failed", "site", r.URL.Host, "error", err)

@@ -291,9 +291,11 @@ func TestFailuresGiveTheirCause(t *testing.T) {
 	misnamed.Config.ErrorLog = log.New(io.Discard, "", 0)
 	misnamed.StartTLS()
 	defer misnamed.Close()
+	silent := newSite(t, "HTTP/1.1", func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) })
 	client := start(t, Config{}).client("HTTP/2.0")
 	for site, cause := range map[string]string{
-		untrusted.URL: "give that to the proxy with --ca-file",
+		silent.String(): "closed the connection without an answer",
+		untrusted.URL:   "give that to the proxy with --ca-file",
 		strings.Replace(misnamed.URL, "127.0.0.1", "localhost", 1): "valid for \ufffd[2J.test, not localhost",
 		fmt.Sprint("https://127.0.0.1:", testbot.FreePort()):       "refused",
 	} {
