@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io/fs"
+	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -16,6 +17,28 @@ import (
 )
 
 func readText(path string) string { return string(testbot.Must(os.ReadFile(path))) }
+
+// manualPage returns the text of a page under docs/, whatever line ends the checkout gave it.
+func manualPage(t *testing.T, name string) string {
+	t.Helper()
+	text, err := os.ReadFile(filepath.Join(repository, "docs", name+".md"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return strings.ReplaceAll(string(text), "\r", "")
+}
+
+// exampleIn returns the first block of one language that follows a heading of a page.
+func exampleIn(t *testing.T, page, heading, language string) string {
+	t.Helper()
+	_, section, _ := strings.Cut(manualPage(t, page), "# "+heading+"\n")
+	_, rest, _ := strings.Cut(section, "```"+language+"\n")
+	block, _, found := strings.Cut(rest, "```")
+	if !found {
+		t.Fatalf("%s.md has no %s block under %q", page, language, heading)
+	}
+	return block
+}
 
 // filesEndingIn returns the text of the repository's files with this suffix, by path.
 func filesEndingIn(t *testing.T, suffix string) map[string]string {
@@ -81,16 +104,16 @@ func TestLinksInTheDocsResolve(t *testing.T) {
 }
 
 func TestReferenceIsComplete(t *testing.T) {
-	reference := readText(repository + "/docs/reference.md")
-	expect := func(text, pattern, prefix string) {
+	caddyfileOptions, jsonFields, _ := strings.Cut(manualPage(t, "reference"), "\n## JSON\n")
+	expect := func(page, text, pattern, format string) {
 		t.Helper()
 		matches := regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1)
 		if len(matches) == 0 {
 			t.Errorf("nothing matches %s in:\n%s", pattern, text)
 		}
 		for _, match := range matches {
-			if !strings.Contains(reference, prefix+match[1]) {
-				t.Errorf("the reference lacks %s", match[1])
+			if !regexp.MustCompile(fmt.Sprintf(format, match[1])).MatchString(page) {
+				t.Errorf("the manual lacks %s", match[1])
 			}
 		}
 	}
@@ -105,10 +128,13 @@ func TestReferenceIsComplete(t *testing.T) {
 		_, err := adapt([]byte(text))
 		_, options, _ := strings.Cut(fmt.Sprint(err), "expected one of")
 		options, _, _ = strings.Cut(options, ", at ")
-		expect(options, `(\w+)`, "`")
+		expect(caddyfileOptions, options, `(\w+)`, `[\x60\t]%s\b`)
 	}
-	expect(readText(repository+"/verifier/reason/reason.go"), `Reason = "(\w+)"`, "| `")
-	expect(strings.Join(placeholdersInTheLog(t), " "), `(\w+)`, "| `")
+	for _, source := range []string{"module.go", "keystore.go", "matcher.go"} {
+		expect(jsonFields, readText(filepath.Join(repository, source)), `json:"(\w+)`, "`%s`")
+	}
+	expect(caddyfileOptions, strings.Join(placeholdersInTheLog(t), " "), `(\w+)`, "\\| `%s`")
+	expect(manualPage(t, "troubleshooting"), readText(repository+"/verifier/reason/reason.go"), `Reason = "(\w+)"`, "\\| `%s`")
 }
 
 // placeholdersInTheLog returns the fields of an access-log entry that are also placeholders.
@@ -139,4 +165,63 @@ func TestConformanceNamesRealTests(t *testing.T) {
 			t.Errorf("there is no %s", name)
 		}
 	}
+}
+
+// loadReferenceSite serves the reference's example under a heading, and returns the key of its partner.
+func loadReferenceSite(t *testing.T, r *rig, heading string) *testbot.Key {
+	key := testbot.NewKey()
+	r.load("%s", strings.NewReplacer(
+		"example.com {", "example.com {\nimport tls", "partner.pem", r.write("partner.pem", key.PublicPEM()), "ca.pem", "DIR/ca.pem",
+	).Replace(exampleIn(t, "reference", heading, "caddyfile")))
+	return key
+}
+
+func TestReferenceExampleOfOneName(t *testing.T) {
+	r := mtlsRig(t)
+	key := loadReferenceSite(t, r, "Lines with one name")
+	equal(t, "with the key", r.do(testbot.NewSignature(key, "").Apply(get("https://example.com/"))).body, "partner monitor signature")
+
+	client := mtlsBot(mtlsCertificate("bot.acme.example")).client(t, r)
+	equal(t, "with the certificate", client.do(get("https://example.com/")).body, "partner monitor mtls")
+}
+
+func TestReferenceExampleOfSeveralHandlers(t *testing.T) {
+	r := newRig(t)
+	key := loadReferenceSite(t, r, "Several signatures, several handlers")
+	visit := func(path string, components ...string) reply {
+		return r.do(testbot.NewSignature(key, "").Cover(components...).Apply(get("https://example.com" + path)))
+	}
+	equal(t, "the news, with only the host covered", visit("/news").body, "verified partner")
+	equal(t, "an order, with only the host covered", visit("/orders/7").status, http.StatusForbidden)
+	equal(t, "the news, with more covered", visit("/news", "@method", "@path").body, "verified partner")
+	equal(t, "an order, with more covered", visit("/orders/7", "@method", "@path").body, "verified partner")
+}
+
+func TestReferenceExampleOfHosts(t *testing.T) {
+	r, bot := newRig(t), newBot(t)
+	global, site, _ := strings.Cut(exampleIn(t, "reference", "Which hosts are yours", "caddyfile"), "\n}\n")
+	r.global = strings.Replace(strings.TrimPrefix(global, "{"), "10.0.0.0/8", "127.0.0.1/32", 1)
+	r.load("%s", strings.NewReplacer(
+		":8080 {", "http:// {", "web_bot_auth {", "web_bot_auth {\nagent bot "+bot.URL,
+		"reverse_proxy app:8080", `respond "{http.webbotauth.name}{http.webbotauth.reason}"`,
+	).Replace(site))
+	for host, want := range map[string]string{
+		"example.com": "bot", "shop.example.com": "bot", "a.shop.example.com": "unknown_authority", "other.example": "unknown_authority",
+	} {
+		equal(t, host, r.do(bot.Signature().Apply(get("http://"+host+"/"))).body, want)
+	}
+	forwarded := bot.Signature().Apply(get("http://example.com/", "X-Forwarded-Host", "example.com"))
+	forwarded.Host = "backend"
+	equal(t, "a changed Host", r.do(forwarded).body, "bot")
+}
+
+func TestReferenceExampleOfJSON(t *testing.T) {
+	sorted := func(text string) string {
+		var object map[string]any
+		equal(t, "decoding", json.NewDecoder(strings.NewReader(text)).Decode(&object), nil)
+		return string(testbot.Must(json.Marshal(object)))
+	}
+	adapted := testbot.Must(adapt([]byte(exampleIn(t, "reference", "JSON", "caddyfile"))))
+	_, handler, _ := strings.Cut(string(adapted), `"routes":[{"handle":[`)
+	equal(t, "the handler", sorted(handler), sorted(exampleIn(t, "reference", "JSON", "json")))
 }
