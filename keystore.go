@@ -1,6 +1,7 @@
 package webbotauth
 
 import (
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net/url"
@@ -30,7 +31,8 @@ const appID = "web_bot_auth"
 // lists, asks DNS, and remembers nonces. It holds no trust: each handler has its own list.
 // It exists whether or not it is configured.
 type Keystore struct {
-	// CAFile holds PEM roots for fetches and for a rediss:// store, besides the system's.
+	// CAFile holds PEM roots for fetches and for a rediss:// store, besides the system's. A change
+	// applies to fetches within a minute, and to the store's next connection.
 	CAFile string `json:"ca_file,omitempty"`
 	// AllowNetworks are non-public ranges (CIDR) where registry and discovered agents may be.
 	AllowNetworks []string `json:"allow_networks,omitempty"`
@@ -155,14 +157,11 @@ func (k *Keystore) Provision(ctx caddy.Context) error {
 
 // openRedis shares the client with the previous config, so that requests under way keep it through a reload.
 func (k *Keystore) openRedis(url, caFile string) (*redisstore.Store, error) {
-	var roots pemcerts.Roots
+	var roots redisstore.Roots
 	if caFile != "" {
-		var err error
-		if roots, err = pemcerts.WithSystem(caFile); err != nil {
-			return nil, caddyconf.Place{Option: "ca_file"}.At(err)
-		}
+		roots = func() (*x509.CertPool, error) { return pemcerts.WithSystem(caFile) }
 	}
-	return caddyconf.Share(&k.refs, "redis "+url+" "+roots.Fingerprint, func() (*redisstore.Store, error) { return redisstore.New(url, roots.Pool) })
+	return caddyconf.Share(&k.refs, "redis "+url+" "+caFile, func() (*redisstore.Store, error) { return redisstore.New(url, roots) })
 }
 
 func (k *Keystore) add(h *Handler) {

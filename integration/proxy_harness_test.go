@@ -71,7 +71,7 @@ func (p *signingProxy) stop() {
 func (p *signingProxy) goClient(http2 bool) *http.Client {
 	transport := &http.Transport{
 		Proxy:             http.ProxyURL(&url.URL{Scheme: "http", Host: p.address}),
-		TLSClientConfig:   &tls.Config{RootCAs: testbot.Must(pemcerts.Only(p.root)).Pool},
+		TLSClientConfig:   &tls.Config{RootCAs: testbot.Must(pemcerts.Parse(testbot.Must(os.ReadFile(p.root))))},
 		ForceAttemptHTTP2: http2,
 	}
 	p.t.Cleanup(transport.CloseIdleConnections)

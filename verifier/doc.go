@@ -17,7 +17,7 @@
 //
 // The package refuses nothing by itself. It fetches and refreshes keys and address lists in the
 // background. To keep those through a restart, to share them among several verifiers, or to share
-// nonces among several servers, give [Config] a [Store].
+// nonces among several servers, make a [Store] with [NewStore], and set it in [Config].
 //
 // To audit the package, start at the method decide in verify.go.
 package verifier

@@ -38,7 +38,7 @@ func TestFindings(t *testing.T) {
 	ca := testbot.NewCA()
 	bot := testbot.NewBot(ca)
 	defer bot.Close()
-	fetcher := fetch.NewFetcher(fetch.Options{Roots: ca.Pool()})
+	fetcher := fetch.NewFetcher(fetch.Options{Roots: ca.Pool})
 	key, ecdsa := signer.DirectoryKey{Key: bot.Key.Private}, signer.DirectoryKey{Key: testbot.NewKeyFor(httpsig.ECDSAP384).Private}
 
 	type response = httptest.ResponseRecorder

@@ -78,10 +78,12 @@ func open(cmd *cobra.Command, path string) (io.ReadCloser, error) {
 
 const caFileUsage = "`PEM` file of roots to trust for the fetch, besides the system's"
 
-func newFetcher(caFile string, options fetch.Options) (_ *fetch.Fetcher, err error) {
-	if options.Roots, err = rootsWith(caFile); err != nil {
+func newFetcher(caFile string, options fetch.Options) (*fetch.Fetcher, error) {
+	roots, err := rootsWith(caFile)
+	if err != nil {
 		return nil, err
 	}
+	options.Roots = func() *x509.CertPool { return roots }
 	return fetch.NewFetcher(options), nil
 }
 
@@ -91,9 +93,5 @@ func rootsWith(caFile string) (*x509.CertPool, error) {
 	if caFile == "" {
 		return nil, nil
 	}
-	roots, err := pemcerts.WithSystem(caFile)
-	if err != nil {
-		return nil, err
-	}
-	return roots.Pool, nil
+	return pemcerts.WithSystem(caFile)
 }

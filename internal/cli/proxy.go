@@ -97,7 +97,7 @@ func (o *proxyOptions) proxyConfig() (config proxy.Config, err error) {
 		if err != nil {
 			return config, err
 		}
-		config.Roots = roots.Pool
+		config.Roots = roots
 	}
 	if o.caStore == "" {
 		folder, err := os.UserConfigDir()

@@ -34,37 +34,76 @@ type client struct {
 }
 
 func newClient(o Options) *client {
-	if o.CurrentRoots == nil {
-		o.CurrentRoots = func() *x509.CertPool { return o.Roots }
+	if o.Roots == nil {
+		o.Roots = func() *x509.CertPool { return nil }
 	}
 	return &client{
-		timeout: o.Timeout, roots: o.CurrentRoots, override: o.Transport,
+		timeout: o.Timeout, roots: o.Roots, override: o.Transport,
 		proxy: httpproxy.FromEnvironment().ProxyFunc(), check: addressCheck(o.AllowNetworks),
 	}
 }
 
-// transport serves one request, since a URL is fetched about once a minute at most. A guarded one
-// reaches only public addresses and allowed networks. It has no proxy, as the check would see the
-// proxy's address and not the host's.
-func (c *client) transport(guarded bool) http.RoundTripper {
+// A chooser is who picked the host of a request.
+type chooser int
+
+const (
+	operator chooser = iota // The host may be anywhere.
+	redirect                // The host must be public or in an allowed network.
+	stranger                // So must this one, and no proxy is used.
+)
+
+// transport serves one request, since a URL is fetched about once a minute at most.
+func (c *client) transport(r *http.Request, chosenBy chooser) (http.RoundTripper, error) {
 	if c.override != nil {
-		return c.override
+		return c.override, nil
+	}
+	proxy, err := c.proxyFor(r, chosenBy)
+	if err != nil {
+		return nil, err
 	}
 	// net/http lets a dial outlive its request, so the dial needs timeouts of its own.
 	dialer := &net.Dialer{Timeout: c.timeout}
-	t := &http.Transport{
+	if proxy == nil && chosenBy != operator {
+		dialer.Control = c.check
+	}
+	return &http.Transport{
+		Proxy:                  http.ProxyURL(proxy),
 		DialContext:            dialer.DialContext,
 		TLSHandshakeTimeout:    c.timeout,
 		TLSClientConfig:        &tls.Config{RootCAs: c.roots()},
 		MaxResponseHeaderBytes: 32 << 10,
 		DisableKeepAlives:      true,
+	}, nil
+}
+
+// proxyFor returns nil if the request is to go direct.
+//
+// A proxy hides the host's address from the dial, so the target of a redirect is looked up and checked
+// beforehand. DNS may then tell the proxy another address, but such a redirect is always to HTTPS, and
+// no request is sent to a server that lacks a certificate for the name. The handshake could still probe
+// a port, which is why a stranger's URL gets no proxy.
+func (c *client) proxyFor(r *http.Request, chosenBy chooser) (*url.URL, error) {
+	if chosenBy == stranger {
+		return nil, nil
 	}
-	if guarded {
-		dialer.Control = c.check
-	} else {
-		t.Proxy = func(r *http.Request) (*url.URL, error) { return c.proxy(r.URL) }
+	proxy, err := c.proxy(r.URL)
+	if err != nil || proxy == nil || chosenBy == operator {
+		return proxy, err
 	}
-	return t
+	addrs, err := net.DefaultResolver.LookupNetIP(r.Context(), "ip", r.URL.Hostname())
+	if err != nil {
+		return nil, fmt.Errorf("cannot tell whether a redirect leads to a public host, so name the final URL: %w", err)
+	}
+	for _, addr := range addrs {
+		network := "tcp6"
+		if addr = addr.Unmap(); addr.Is4() {
+			network = "tcp4"
+		}
+		if err := c.check(network, netip.AddrPortFrom(addr, 443).String(), nil); err != nil {
+			return nil, err
+		}
+	}
+	return proxy, nil
 }
 
 type dialCheck func(network, address string, _ syscall.RawConn) error
@@ -86,7 +125,7 @@ func addressCheck(allowed []netip.Prefix) dialCheck {
 type request struct {
 	url, accept        string
 	etag, lastModified string // of the cached copy
-	guarded            bool
+	chosenBy           chooser
 	read               func(io.Reader) ([]byte, error)
 	redirects          int
 	redirectFix        string
@@ -140,7 +179,10 @@ func (c *client) follow(ctx context.Context, req request) (*http.Response, []byt
 		if target.Scheme != "https" && (target.Scheme != current.Scheme || !sameHost) {
 			return resp, body, nil
 		}
-		current, req.guarded = target, req.guarded || !sameHost
+		if !sameHost && req.chosenBy == operator {
+			req.chosenBy = redirect
+		}
+		current = target
 	}
 }
 
@@ -162,7 +204,11 @@ func (c *client) exchange(ctx context.Context, req request, target *url.URL) (*h
 		r.SetBasicAuth(target.User.Username(), password)
 	}
 
-	resp, err := c.transport(req.guarded).RoundTrip(r)
+	transport, err := c.transport(r, req.chosenBy)
+	if err != nil {
+		return nil, nil, err
+	}
+	resp, err := transport.RoundTrip(r)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -5,11 +5,14 @@ import (
 	"crypto/x509"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
+	"net/url"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/pemcerts"
@@ -81,7 +84,7 @@ func TestRedirects(t *testing.T) {
 	} {
 		kind := textKind()
 		kind.AllowHTTP, kind.Redirects, kind.RedirectFix = true, 3, "fix it"
-		f := NewFetcher(Options{Roots: ca.Pool(), AllowNetworks: test.allowed})
+		f := NewFetcher(Options{Roots: ca.Pool, AllowNetworks: test.allowed})
 		status := testbot.Must(Open(f, kind, test.source+"/"+test.redirects, 0)).Get(t.Context())
 		got := fmt.Sprint(status.Err)
 		if status.Usable {
@@ -89,6 +92,54 @@ func TestRedirects(t *testing.T) {
 		}
 		if !strings.HasSuffix(got, test.want) {
 			t.Errorf("%s: got %s, want %s", test.name, got, test.want)
+		}
+	}
+}
+
+func TestRedirectBehindAProxy(t *testing.T) {
+	ca := testbot.NewCA()
+	host := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if target := r.URL.Query().Get("to"); target != "" {
+			http.Redirect(w, r, target, http.StatusFound)
+		}
+	}))
+	host.TLS = &tls.Config{Certificates: []tls.Certificate{ca.Server("127.0.0.1", "localhost")}}
+	host.StartTLS()
+	defer host.Close()
+	var tunnels atomic.Int32
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		tunnels.Add(1)
+		server := testbot.Must(new(net.Dialer).DialContext(t.Context(), "tcp", host.Listener.Addr().String()))
+		client, _, _ := http.NewResponseController(w).Hijack()
+		defer client.Close()
+		defer server.Close()
+		_, _ = io.WriteString(client, "HTTP/1.1 200 OK\r\n\r\n")
+		go func() { _, _ = io.Copy(server, client) }()
+		_, _ = io.Copy(client, server)
+	}))
+	defer proxy.Close()
+
+	byName := strings.Replace(host.URL, "127.0.0.1", "localhost", 1)
+	loopback := []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8"), netip.MustParsePrefix("::1/128")}
+	for _, test := range []struct {
+		source, target string
+		allowed        []netip.Prefix
+		want           string
+		tunnels        int32
+	}{
+		{byName, host.URL, loopback, "<nil>", 2},
+		{host.URL, byName, loopback, "<nil>", 2},
+		{byName, host.URL, nil, "allow_networks would permit it", 1},
+		{host.URL, byName, nil, "allow_networks would permit it", 1},
+	} {
+		kind := textKind()
+		kind.Redirects = 1
+		f := NewFetcher(Options{Roots: ca.Pool, AllowNetworks: test.allowed})
+		f.proxy = func(*url.URL) (*url.URL, error) { return url.Parse(proxy.URL) }
+		tunnels.Store(0)
+		err := testbot.Must(Open(f, kind, test.source+"/?to="+test.target, 0)).Refresh(t.Context())
+		if !strings.HasSuffix(fmt.Sprint(err), test.want) || tunnels.Load() != test.tunnels {
+			t.Errorf("to %s, allowing %v: got %v after %d tunnels", test.target, test.allowed, err, tunnels.Load())
 		}
 	}
 }
@@ -102,7 +153,7 @@ func TestReplacedCAFileAppliesToTheNextFetch(t *testing.T) {
 
 	for _, parse := range []func([]byte) (*x509.CertPool, error){pemcerts.Parse, pemcerts.ParseWithSystem} {
 		var roots *Document[x509.CertPool]
-		f := NewFetcher(Options{CurrentRoots: func() *x509.CertPool { return roots.Status().Value }})
+		f := NewFetcher(Options{Roots: func() *x509.CertPool { return roots.Status().Value }})
 		write(t, path, string(ca.PEM()))
 		roots = testbot.Must(Open(f, &Kind[x509.CertPool]{Limit: pemcerts.MaxBytes, Parse: parse}, path, Forever))
 		page := testbot.Must(Open(f, textKind(), host.URL, 0))

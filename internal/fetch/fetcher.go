@@ -34,10 +34,9 @@ const (
 type Options struct {
 	// Cache is shared with the previous and the next config; nil means a private one.
 	Cache *Cache
-	// Roots are the trusted certificate authorities; nil means the system's.
-	Roots *x509.CertPool
-	// CurrentRoots, if set, is asked for each request in place of Roots, for a CA file that may change.
-	CurrentRoots func() *x509.CertPool
+	// Roots returns the trusted certificate authorities. It is asked for each request, since a CA file
+	// may change. Without it, or if it returns nil, they are the system's.
+	Roots func() *x509.CertPool
 	// AllowNetworks are the non-public ranges that a [Pool] and a redirect may reach.
 	AllowNetworks []netip.Prefix
 	// Timeout bounds a fetch, the reading of a file and a call to Storage. It defaults to [DefaultTimeout].

@@ -70,7 +70,9 @@ func (e *entry[T]) readURL(f *Fetcher, previous *state[T]) (*state[T], error) {
 // download revalidates the previous copy if that has a validator.
 func (e *entry[T]) download(f *Fetcher, previous *state[T]) (next *state[T], outcome string, err error) {
 	req := e.kind.request(e.source)
-	req.guarded = e.pool != nil
+	if e.pool != nil {
+		req.chosenBy = stranger
+	}
 	req.etag, req.lastModified = previous.Header.Get("Etag"), previous.Header.Get("Last-Modified")
 	r := response{Fetched: time.Now()}
 	resp, body, err := f.get(req) //nolint:bodyclose // get has closed it

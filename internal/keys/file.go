@@ -20,9 +20,6 @@ type Pair struct {
 	Private crypto.Signer
 }
 
-// ReadPublic is [ParsePublic] for a file.
-func ReadPublic(path string) (*Set, error) { return textfile.Parse(path, MaxSetBytes, ParsePublic) }
-
 // ParsePublic reads public keys in any form that [Read] takes. A private key gives [ErrPrivate].
 func ParsePublic(text []byte) (*Set, error) {
 	pairs, err := parseFile(text)

@@ -24,6 +24,7 @@ import (
 	"github.com/caddy-web-bot-auth/webbotauth/internal/keys"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testenv"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/textfile"
 )
 
 func parse(jwks ...string) *keys.Set {
@@ -86,10 +87,14 @@ func TestUnusableEntryDoesNotSpoilItsSet(t *testing.T) {
 	}
 }
 
+func readPublic(path string) (*keys.Set, error) {
+	return textfile.Parse(path, keys.MaxSetBytes, keys.ParsePublic)
+}
+
 func TestSmallOrderKeyInPEM(t *testing.T) {
 	block, _ := pem.Decode(testbot.NewKey().PublicPEM())
 	clear(block.Bytes[len(block.Bytes)-32:])
-	if _, err := keys.ReadPublic(save(t, string(pem.EncodeToMemory(block)))); !strings.Contains(fmt.Sprint(err), "small order") {
+	if _, err := readPublic(save(t, string(pem.EncodeToMemory(block)))); !strings.Contains(fmt.Sprint(err), "small order") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -165,7 +170,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 			"no final newline": strings.TrimSpace(clean), "BOM": "\ufeff" + clean,
 			"UTF-16": testbot.Must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)),
 		} {
-			if set, err := keys.ReadPublic(save(t, text)); err != nil || !slices.Equal(thumbprints(set), []string{a.Thumbprint, b.Thumbprint}) {
+			if set, err := readPublic(save(t, text)); err != nil || !slices.Equal(thumbprints(set), []string{a.Thumbprint, b.Thumbprint}) {
 				t.Errorf("%s of %.12q: %v", name, clean, err)
 			}
 		}
@@ -180,7 +185,7 @@ func TestBadFiles(t *testing.T) {
 		public[:60] + "\n" + public: "damaged", string(testbot.NewCA().PEM()): `its type is "CERTIFICATE"`,
 		testbot.Set(key.JWK(), key.JWK(`"use":"enc"`)): "key 2: its use", strings.Repeat("x", keys.MaxSetBytes+1): "limit of 256 KiB",
 	} {
-		if _, err := keys.ReadPublic(save(t, text)); !strings.Contains(fmt.Sprint(err), want) {
+		if _, err := readPublic(save(t, text)); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("%.40q: got %v, want %q", text, err, want)
 		}
 	}
@@ -193,7 +198,7 @@ func TestPrivateFiles(t *testing.T) {
 		if pair, err := keys.ReadPrivate(path); err != nil || pair.Thumbprint != key.Thumbprint {
 			t.Errorf("%.20s: %v", text, err)
 		}
-		if _, err := keys.ReadPublic(path); !errors.Is(err, keys.ErrPrivate) {
+		if _, err := readPublic(path); !errors.Is(err, keys.ErrPrivate) {
 			t.Errorf("%.20s as a public key: %v", text, err)
 		}
 	}

@@ -2,7 +2,6 @@
 package pemcerts
 
 import (
-	"crypto/sha256"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -13,30 +12,13 @@ import (
 // MaxBytes is the size of the largest file.
 const MaxBytes = 4 << 20
 
-// Roots are trusted certificates. The zero value stands for the system's.
-type Roots struct {
-	Pool *x509.CertPool
-	// Fingerprint changes when the file does.
-	Fingerprint string
-}
-
-// Only trusts the certificates in a file and no others.
-func Only(path string) (Roots, error) { return read(x509.NewCertPool(), path) }
-
-// WithSystem trusts the certificates in a file besides the system's.
-func WithSystem(path string) (Roots, error) {
-	pool, err := x509.SystemCertPool()
-	if err != nil {
-		return Roots{}, err
-	}
-	return read(pool, path)
+// WithSystem returns the certificates in a file besides the system's.
+func WithSystem(path string) (*x509.CertPool, error) {
+	return textfile.Parse(path, MaxBytes, ParseWithSystem)
 }
 
 // Parse returns the certificates in PEM text, and no others.
-func Parse(text []byte) (*x509.CertPool, error) {
-	roots, err := add(x509.NewCertPool(), text)
-	return roots.Pool, err
-}
+func Parse(text []byte) (*x509.CertPool, error) { return add(x509.NewCertPool(), text) }
 
 // ParseWithSystem returns the certificates in PEM text besides the system's.
 func ParseWithSystem(text []byte) (*x509.CertPool, error) {
@@ -44,18 +26,13 @@ func ParseWithSystem(text []byte) (*x509.CertPool, error) {
 	if err != nil {
 		return nil, err
 	}
-	roots, err := add(pool, text)
-	return roots.Pool, err
+	return add(pool, text)
 }
 
-func read(pool *x509.CertPool, path string) (Roots, error) {
-	return textfile.Parse(path, MaxBytes, func(text []byte) (Roots, error) { return add(pool, text) })
-}
-
-func add(pool *x509.CertPool, text []byte) (Roots, error) {
+func add(pool *x509.CertPool, text []byte) (*x509.CertPool, error) {
 	blocks, err := textfile.PEM(text)
 	if err != nil {
-		return Roots{}, err
+		return nil, err
 	}
 	found := false
 	for i, block := range blocks {
@@ -64,13 +41,13 @@ func add(pool *x509.CertPool, text []byte) (Roots, error) {
 		}
 		certificate, err := x509.ParseCertificate(block.Bytes)
 		if err != nil {
-			return Roots{}, fmt.Errorf("PEM block %d: %w", i+1, err)
+			return nil, fmt.Errorf("PEM block %d: %w", i+1, err)
 		}
 		pool.AddCert(certificate)
 		found = true
 	}
 	if !found {
-		return Roots{}, errors.New("found no PEM certificate")
+		return nil, errors.New("found no PEM certificate")
 	}
-	return Roots{pool, fmt.Sprintf("%x", sha256.Sum256(text))}, nil
+	return pool, nil
 }

@@ -2,7 +2,7 @@ package redisstore
 
 import (
 	"context"
-	"crypto/x509"
+	"crypto/tls"
 	"fmt"
 	"net"
 	"net/url"
@@ -10,6 +10,8 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/maintnotifications"
 )
+
+const dialTimeout = 3 * Timeout
 
 func parseURL(address string) (*redis.Options, error) {
 	const form = "expected redis://[user:password@]host[:port][/database], rediss://… or unix://…"
@@ -23,13 +25,10 @@ func parseURL(address string) (*redis.Options, error) {
 	return options, nil
 }
 
-func newClient(options *redis.Options, roots *x509.CertPool) *redis.Client {
-	if options.TLSConfig != nil {
-		options.TLSConfig.RootCAs = roots
-	}
+func newClient(options *redis.Options, roots Roots) *redis.Client {
 	// These bound each step, not their sum, so a distant server's handshakes can outlast the request
 	// that began them, and serve the next. Connecting with TLS is two or three round trips.
-	options.DialTimeout, options.ReadTimeout, options.WriteTimeout = 3*Timeout, Timeout, Timeout
+	options.DialTimeout, options.ReadTimeout, options.WriteTimeout = dialTimeout, Timeout, Timeout
 	options.MaxRetries = -1 // the pipeline retries, as it knows when that is safe
 	options.MinIdleConns = 0
 	options.Protocol = 2 // with version 3, each round trip also polls for push messages
@@ -38,15 +37,41 @@ func newClient(options *redis.Options, roots *x509.CertPool) *redis.Client {
 
 	// When a dial fails, go-redis writes to standard error, and soon stops dialling for a second at
 	// a time. Its logger belongs to the whole program, so the failure is put off until the first write.
-	dial := redis.NewDialer(options)
 	options.Dialer = func(ctx context.Context, network, address string) (net.Conn, error) {
-		conn, err := dial(ctx, network, address)
+		conn, err := dial(ctx, network, address, options.TLSConfig, roots)
 		if err != nil {
 			return newFailedConn(err), nil
 		}
 		return conn, nil
 	}
 	return redis.NewClient(options)
+}
+
+// dial speaks TLS if it has a config. It asks for the roots only once the server has taken the
+// connection, so that an outage does not have a file read for every request.
+func dial(ctx context.Context, network, address string, config *tls.Config, roots Roots) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+	if err != nil || config == nil {
+		return conn, err
+	}
+	secure, err := handshake(ctx, conn, config.Clone(), roots)
+	if err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return secure, nil
+}
+
+func handshake(ctx context.Context, conn net.Conn, config *tls.Config, roots Roots) (_ *tls.Conn, err error) {
+	if roots != nil {
+		if config.RootCAs, err = roots(); err != nil {
+			return nil, err
+		}
+	}
+	secure := tls.Client(conn, config)
+	return secure, secure.HandshakeContext(ctx)
 }
 
 // failedConn is a connection that could not be made. Reading and writing report why.

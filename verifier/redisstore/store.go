@@ -1,5 +1,5 @@
 // Package redisstore keeps nonces in one Redis or Valkey server, so that a signature works once
-// across all the processes that share it. Give a [Store] to the verifier's Config.
+// across all the processes that share it. Set a [Store] as Nonces in the verifier's StoreConfig.
 //
 // The server's user needs only SET on the keys web_bot_auth:*, and SELECT if the URL names a
 // database. Repeats within the nonce grace need Redis 7; on an older server every nonce works
@@ -30,10 +30,14 @@ type Store struct {
 	retention *retention
 }
 
+// Roots returns the certificate authorities that verify a rediss:// server. It is called for each new
+// connection, so it can follow a file that changes.
+type Roots func() (*x509.CertPool, error)
+
 // New returns the store at a URL of the form redis://[user:password@]host[:port][/database],
 // rediss://… (TLS) or unix://…. Roots verify a rediss:// server; nil means the system's. New does not
 // connect. No error repeats the URL, since it may hold a password.
-func New(url string, roots *x509.CertPool) (*Store, error) {
+func New(url string, roots Roots) (*Store, error) {
 	options, err := parseURL(url)
 	if err != nil {
 		return nil, err

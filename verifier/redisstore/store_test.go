@@ -2,6 +2,7 @@ package redisstore
 
 import (
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"maps"
@@ -33,7 +34,7 @@ var setOnly = strings.Fields("--user bot on >secret ~web_bot_auth:* +set")
 func asSetOnly(url string) string { return strings.Replace(url, "://", "://bot:secret@", 1) }
 
 func open(t testing.TB, url string) *Store {
-	store := testbot.Must(New(url, ca.Pool()))
+	store := testbot.Must(New(url, rootsOf(ca)))
 	t.Cleanup(func() { store.Close() })
 	return store
 }
@@ -320,9 +321,13 @@ func TestOutageIsQuiet(t *testing.T) {
 	server.Start()
 	expect(t, "the first request after", store, once(1), nil)
 
-	untrusting := testbot.Must(New(server.URL(), testbot.NewCA().Pool()))
+	untrusting := testbot.Must(New(server.URL(), rootsOf(testbot.NewCA())))
 	defer untrusting.Close()
 	if got := outcome(untrusting.Record(t.Context(), once(2))); !strings.Contains(got, "certificate") {
 		t.Errorf("an unknown CA gave %s", got)
 	}
+}
+
+func rootsOf(ca *testbot.CA) Roots {
+	return func() (*x509.CertPool, error) { return ca.Pool(), nil }
 }
