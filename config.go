@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
 	"time"
 
@@ -68,38 +67,40 @@ func (h *Handler) compile(s setting) (c compiled, err error) {
 // verifierConfig puts the options in the verifier's terms. The result is deferred if it names a
 // file or a URL whose placeholders cannot be replaced yet.
 func (h *Handler) verifierConfig(s setting) (config verifier.Config, deferred bool, err error) {
+	if h.ForwardAuth && len(h.Authority) == 0 {
+		return config, false, caddyconf.Place{Option: "forward_auth"}.At(errors.New("list the hosts of the sites that ask in authority"))
+	}
+	paths := caddyconf.Expander{Phase: s.phase}
 	config = verifier.Config{
-		Hosts: h.Authority, Bots: h.bots(), Registries: slices.Clone(h.Registries), Catalog: h.Catalog, Crawlers: h.Crawlers,
+		Hosts: h.Authority, Bots: h.bots(&paths), Catalog: h.Catalog, Crawlers: h.Crawlers,
 		Discover: h.Discover, Deny: h.Deny, RequireComponents: h.RequireComponents, MaxLifetime: time.Duration(h.MaxLifetime),
 		ClockSkew: (*time.Duration)(h.ClockSkew), Nonce: verifier.NonceMode(h.Nonce), MaxBody: h.MaxBody, AllowHTTP: h.AllowHTTP,
 		AllowTestKeys: h.AllowTestKeys, ForwardAuth: h.ForwardAuth, ClientIPHeaders: s.server.ClientIPHeaders, Store: s.store, Server: s.server,
 	}
-	if h.ForwardAuth && len(h.Authority) == 0 {
-		return config, false, caddyconf.Place{Option: "forward_auth"}.At(errors.New("list the hosts of the sites that ask in authority"))
+	for i, source := range h.Registries {
+		config.Registries = append(config.Registries, paths.Expand(source, caddyconf.Place{Option: "registry", Index: i}))
 	}
-	for path, place := range h.pathsIn(&config) {
-		deferred = deferred || s.phase.Defers(*path)
-		if *path, err = s.phase.Expand(*path); err != nil {
-			return config, false, place.At(err)
-		}
-	}
-	return config, deferred, nil
+	return config, paths.Deferred, paths.Err
 }
 
 // bots has an entry for each agent, key and client certificate, in that order.
-func (h *Handler) bots() (bots []verifier.Bot) {
+func (h *Handler) bots(paths *caddyconf.Expander) (bots []verifier.Bot) {
+	expand := func(path string) string { return paths.Expand(path, h.placeOfBot(len(bots))) }
 	for _, a := range h.Agents {
-		bots = append(bots, verifier.Bot{
+		bot := verifier.Bot{
 			Name: a.Name, Operator: a.Operator, Purpose: a.Purpose, URL: a.URL, KeysURL: a.KeysURL, Intermediary: a.Intermediary,
-			MaxLifetime: time.Duration(a.MaxLifetime), Nonce: verifier.NonceMode(a.Nonce),
-			UserAgents: a.UserAgent, Addresses: slices.Clone(a.Addresses), ReverseDNS: a.ReverseDNS,
-		})
+			MaxLifetime: time.Duration(a.MaxLifetime), Nonce: verifier.NonceMode(a.Nonce), UserAgents: a.UserAgent, ReverseDNS: a.ReverseDNS,
+		}
+		for _, source := range a.Addresses {
+			bot.Addresses = append(bot.Addresses, expand(source))
+		}
+		bots = append(bots, bot)
 	}
 	for _, k := range h.Keys {
-		bots = append(bots, verifier.Bot{Name: k.Name, KeyFiles: []string{k.File}})
+		bots = append(bots, verifier.Bot{Name: k.Name, KeyFiles: []string{expand(k.File)}})
 	}
 	for _, c := range h.ClientCerts {
-		bots = append(bots, verifier.Bot{Name: c.Name, ClientCerts: []verifier.ClientCert{{CAFile: c.CAFile, SANs: c.SANs}}})
+		bots = append(bots, verifier.Bot{Name: c.Name, ClientCerts: []verifier.ClientCert{{CAFile: expand(c.CAFile), SANs: c.SANs}}})
 	}
 	return bots
 }
@@ -113,34 +114,6 @@ func (h *Handler) placeOfBot(index int) caddyconf.Place {
 		return caddyconf.Place{Option: "key", Index: index - agents}
 	default:
 		return caddyconf.Place{Option: "client_cert", Index: index - agents - keys}
-	}
-}
-
-// pathsIn yields the values of config that may hold placeholders.
-func (h *Handler) pathsIn(config *verifier.Config) func(yield func(*string, caddyconf.Place) bool) {
-	return func(yield func(*string, caddyconf.Place) bool) {
-		for i := range config.Registries {
-			if !yield(&config.Registries[i], caddyconf.Place{Option: "registry", Index: i}) {
-				return
-			}
-		}
-		for i, bot := range config.Bots {
-			var paths []*string
-			for j := range bot.KeyFiles {
-				paths = append(paths, &bot.KeyFiles[j])
-			}
-			for j := range bot.ClientCerts {
-				paths = append(paths, &bot.ClientCerts[j].CAFile)
-			}
-			for j := range bot.Addresses {
-				paths = append(paths, &bot.Addresses[j])
-			}
-			for _, path := range paths {
-				if !yield(path, h.placeOfBot(i)) {
-					return
-				}
-			}
-		}
 	}
 }
 

@@ -26,3 +26,25 @@ func (p Phase) Expand(text string) (string, error) {
 	}
 	return caddy.NewReplacer().ReplaceOrErr(text, true, true)
 }
+
+// Expander expands the paths and URLs of one config, so that its caller checks for an error once.
+type Expander struct {
+	Phase Phase
+	// Deferred is set once a placeholder has been left for later, and Err is the first mistake.
+	Deferred bool
+	Err      error
+}
+
+// Expand is [Phase.Expand] for the text at a place in the config. In place of a deferred text it
+// returns what passes for a file name, since a URL with a placeholder in its host cannot be checked yet.
+func (e *Expander) Expand(text string, place Place) string {
+	if e.Phase.Defers(text) {
+		e.Deferred = true
+		return "{deferred}"
+	}
+	expanded, err := e.Phase.Expand(text)
+	if err != nil && e.Err == nil {
+		e.Err = place.At(err)
+	}
+	return expanded
+}

@@ -22,12 +22,45 @@ func (s *Server) HasErrorRoutes(ctx caddy.Context) bool {
 // WrapErrorRoutes puts a handler in front of the server's error routes, which write to the client
 // without passing the handlers of the request's own route. Only the first call has an effect.
 func (s *Server) WrapErrorRoutes(handler caddyhttp.MiddlewareHandler) {
-	// Caddy provisions the error routes after the others, and then they must stay as they are.
-	if s.wrapped || s.Errors == nil || len(s.Errors.Routes) == 0 || s.currentRoute() == nil {
+	if s.wrapped || s.Errors == nil || len(s.Errors.Routes) == 0 {
 		return
 	}
-	s.wrapped = true
-	s.Errors.Routes = slices.Insert(s.Errors.Routes, 0, caddyhttp.Route{Handlers: []caddyhttp.MiddlewareHandler{handler}})
+	// Caddy provisions the routes first, then the error routes, and the named routes last.
+	switch {
+	case unprovisioned(s.Routes):
+		s.Errors.Routes, s.wrapped = prepend(handler, s.Errors.Routes), true
+	case !unprovisioned(s.Errors.Routes):
+		s.wrapErrorSubroutes(handler)
+		s.wrapped = true
+	}
+}
+
+// wrapErrorSubroutes is for error routes that Caddy has compiled already. A subroute, as every
+// handle_errors block is, can still be changed, since it is compiled for each request.
+func (s *Server) wrapErrorSubroutes(handler caddyhttp.MiddlewareHandler) {
+	for _, route := range s.Errors.Routes {
+		for _, candidate := range route.Handlers {
+			if subroute, ok := candidate.(*caddyhttp.Subroute); ok {
+				subroute.Routes = prepend(handler, subroute.Routes)
+				_ = subroute.Routes[0].ProvisionHandlers(s.ctx, nil) // it has no module to load
+			}
+		}
+	}
+}
+
+// unprovisioned reports whether Caddy has yet to finish any of the routes, whose JSON it then drops.
+func unprovisioned(routes caddyhttp.RouteList) bool {
+	// The last route is the last to be finished, so the search usually ends at once.
+	for _, route := range slices.Backward(routes) {
+		if route.HandlersRaw != nil {
+			return true
+		}
+	}
+	return false
+}
+
+func prepend(handler caddyhttp.MiddlewareHandler, routes caddyhttp.RouteList) caddyhttp.RouteList {
+	return slices.Insert(routes, 0, caddyhttp.Route{Handlers: []caddyhttp.MiddlewareHandler{handler}})
 }
 
 // StatusOf returns the status with which Caddy answers an error.

@@ -32,6 +32,7 @@ type Server struct {
 	errorLog *zap.Logger
 
 	// These follow the provisioning of the routes.
+	ctx      caddy.Context
 	wrapped  bool
 	route    int
 	handlers map[string]int
@@ -54,6 +55,7 @@ func Of(ctx caddy.Context) (*Server, error) {
 		return nil, err
 	}
 	s := newServer(caddyServer)
+	s.ctx = ctx
 	s.unguarded = unguardedPolicies(tlsApp.(*caddytls.TLS))
 	s.errorLog = ctx.Logger(new(caddyhttp.App)).Named("log.error")
 	s.RegisterConnContext(withProxyProtocol)
