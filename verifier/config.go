@@ -79,6 +79,7 @@ type Config struct {
 	// takes the place of TrustedProxies, and makes Hosts optional. Most programs leave it nil.
 	Server Server
 	// Now replaces the clock by which signatures and certificates are judged. Default: [time.Now].
+	// Nonces are kept by the real clock, so to judge a request from the past, set [NonceIgnore] too.
 	Now func() time.Time
 }
 
