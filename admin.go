@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/caddyserver/caddy/v2"
 	caddycmd "github.com/caddyserver/caddy/v2/cmd"
@@ -26,7 +27,7 @@ func init() {
 		Name:  "web-bot-auth",
 		Short: "Reports on bots' traffic, explains verdicts, makes keys and signs requests",
 		CobraFunc: func(cmd *cobra.Command) {
-			cmd.AddCommand(cli.Commands()...)
+			cmd.AddCommand(cli.Commands(dryRun)...)
 			cmd.AddCommand(status.Commands()...)
 		},
 	})
@@ -36,10 +37,10 @@ const maxClaimsShown = 20
 
 // adminAPI shows and refreshes the running keystore:
 //
-//	GET  /web-bot-auth/status
+//	GET  /web-bot-auth/status[?name=<name>]
 //	POST /web-bot-auth/refresh[?name=<name|url>]
 //
-// Both answer with the status; refresh only with that of what it fetched.
+// Both answer with the status. With a name that is one bot's, and after a refresh that of what was fetched.
 type adminAPI struct{}
 
 // CaddyModule returns the Caddy module information.
@@ -50,7 +51,12 @@ func (adminAPI) CaddyModule() caddy.ModuleInfo {
 // Routes implements [caddy.AdminRouter].
 func (adminAPI) Routes() []caddy.AdminRoute {
 	return []caddy.AdminRoute{
-		adminRoute(http.MethodGet, status.Path, func(k *Keystore, _ *http.Request) (*status.Status, error) { return k.status(), nil }),
+		adminRoute(http.MethodGet, status.Path, func(k *Keystore, r *http.Request) (*status.Status, error) {
+			if name := r.URL.Query().Get("name"); name != "" {
+				return k.statusOf(name)
+			}
+			return k.status(r.Context()), nil
+		}),
 		adminRoute(http.MethodPost, status.RefreshPath, func(k *Keystore, r *http.Request) (*status.Status, error) {
 			return k.refresh(r.Context(), r.URL.Query().Get("name"))
 		}),
@@ -77,13 +83,31 @@ func adminRoute(method, path string, answer func(*Keystore, *http.Request) (*sta
 	})}
 }
 
-// status fetches nothing.
-func (k *Keystore) status() *status.Status {
-	s := status.New(k.store.Sources(), k.process.stats.verdictsByName())
+// status fetches no keys or lists.
+func (k *Keystore) status(ctx context.Context) *status.Status {
+	s := status.New(k.store.Sources(), k.process.stats.counts())
+	if k.ReplayStore == "" {
+		s.ReplayStore = status.MemoryStore(k.store.Usage())
+	} else {
+		s.ReplayStore = status.RedisStore(k.store.ProbeNonceStore(ctx))
+	}
 	// Every handler may have come to list or deny an agent since it was claimed.
 	unlisted := slices.DeleteFunc(k.process.stats.unlisted.All(), func(c claims.Claim) bool { return !k.store.Unlisted(c.Agent) })
 	s.UnlistedClaims = unlisted[:min(len(unlisted), maxClaimsShown)]
 	return s
+}
+
+// statusOf describes one bot, and adds its last failures.
+func (k *Keystore) statusOf(name string) (*status.Status, error) {
+	sources := slices.DeleteFunc(k.store.Sources(), func(s verifier.Source) bool { return !strings.EqualFold(s.Bot, name) })
+	if len(sources) == 0 {
+		return nil, fmt.Errorf("the running config has no bot named %q; status --json lists them all", fetch.Redact(name))
+	}
+	s := status.New(sources, k.process.stats.counts())
+	for i := range s.Bots {
+		s.Bots[i].Failures = k.process.stats.failures.Of(s.Bots[i].Name)
+	}
+	return s, nil
 }
 
 // refresh fetches the sources of the bot, or the one source, that target names. With no target it
@@ -104,7 +128,7 @@ func (k *Keystore) refresh(ctx context.Context, target string) (*status.Status, 
 	if target != "" && len(chosen) == 0 {
 		return nil, fmt.Errorf("%q is not a listed agent with something to fetch or read, a cached agent or a registry", fetch.Redact(target))
 	}
-	return status.New(k.store.Refresh(ctx, chosen), k.process.stats.verdictsByName()), nil
+	return status.New(k.store.Refresh(ctx, chosen), k.process.stats.counts()), nil
 }
 
 var _ caddy.AdminRouter = adminAPI{}

@@ -1,13 +1,17 @@
 package webbotauth
 
 import (
+	"errors"
 	"net/http"
+	"sync"
+	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
+	"github.com/caddy-web-bot-auth/webbotauth/internal/dryrun"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/explain"
 )
 
@@ -53,6 +57,39 @@ func (*Explainer) ServeHTTP(w http.ResponseWriter, r *http.Request, _ caddyhttp.
 	// With the same history, the request is no replay of itself and its body is not read again.
 	trace := res.handler.verifier.Trace(r, &res.history)
 	return explain.ForSender(trace, res.verdict).Serve(w, r)
+}
+
+var errNoHandler = errors.New("the request reaches no web_bot_auth handler in this config; check its host, its path and whether it came over HTTPS")
+
+// dryRun gives a request to the handlers of a config, as of the given time. They are provisioned and
+// routed to as in a server, so the outcome cannot drift from the server's.
+func dryRun(file, adapter string, r *http.Request, at time.Time) (*explain.Run, error) {
+	config, err := dryrun.Load(file, adapter)
+	if err != nil {
+		return nil, err
+	}
+	defer config.Close()
+	k, err := keystoreOf(config.Context)
+	if err != nil {
+		return nil, err
+	}
+	defer k.store.Close()
+	var fetches sync.WaitGroup
+	for _, h := range k.allHandlers() {
+		h.verifier = h.verifier.DryRun(at)
+		if h.robots != nil {
+			fetches.Go(func() { h.robots.Get(r.Context()) }) // a server does this when it starts
+		}
+	}
+	fetches.Wait()
+	for served := range config.Serve(r) {
+		if res := resultOf(served); res != nil {
+			run := explain.NewRun(res.handler.verifier.Trace(served, &res.history), k.store)
+			run.Verdict, run.Decision = *res.verdict, *res.decision
+			return run, nil
+		}
+	}
+	return nil, errNoHandler
 }
 
 var (

@@ -1,13 +1,19 @@
 package webbotauth
 
 import (
+	"cmp"
+	"context"
 	"errors"
+	"net/http"
 	"strconv"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	dto "github.com/prometheus/client_model/go"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/claims"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/status"
 	"github.com/caddy-web-bot-auth/webbotauth/verifier"
 	"github.com/caddy-web-bot-auth/webbotauth/verifier/reason"
 )
@@ -21,6 +27,7 @@ type stats struct {
 	unsigned                             prometheus.Counter // one of verdicts, kept at hand
 	duration                             prometheus.Histogram
 	unlisted                             claims.Counter
+	failures                             status.Failures
 }
 
 func newStats() *stats {
@@ -43,7 +50,7 @@ func newStats() *stats {
 }
 
 // record counts a request once, when it has been answered.
-func (s *stats) record(res *result) {
+func (s *stats) record(r *http.Request, res *result) {
 	v := res.verdict
 	if action := res.decision.Action; action != "" {
 		s.actions.WithLabelValues(v.Claim.Name, string(action), strconv.FormatBool(res.decision.Status != 0)).Inc()
@@ -62,33 +69,51 @@ func (s *stats) record(res *result) {
 	if v.Reason == reason.UnknownAgent {
 		s.unlisted.Add(v.Claim.Agent)
 	}
+	if v.Reason != "" && v.Claim.Name != "" {
+		_, target, _ := res.handler.verifier.Target(r)
+		s.failures.Add(v.Claim.Name, status.Failure{
+			Time: time.Now(), Reason: v.Reason, Detail: v.Detail, Client: res.handler.verifier.ClientAddr(r),
+			Host: res.handler.hostOf(r), Path: (&httpsig.Message{Target: target}).Path(),
+		})
+	}
 }
 
 func (s *stats) recordFetch(outcome string) { s.fetches.WithLabelValues(outcome).Inc() }
 
-// verdictsByName counts each name's requests by reason, or as "verified".
-func (s *stats) verdictsByName() map[string]map[string]uint64 {
+// counts reads the counters for the admin API.
+func (s *stats) counts() status.Counts {
+	return status.Counts{
+		Verdicts: countsByName(s.verdicts, func(labels prometheus.Labels) string { return cmp.Or(labels["reason"], labels["status"]) }),
+		Methods:  countsByName(s.verified, func(labels prometheus.Labels) string { return labels["method"] }),
+		Actions: countsByName(s.actions, func(labels prometheus.Labels) string {
+			if labels["refused"] == "false" {
+				return "would_be_" + labels["action"]
+			}
+			return labels["action"]
+		}),
+	}
+}
+
+// countsByName groups a counter's series by their name label, and then by key.
+func countsByName(counter *prometheus.CounterVec, key func(prometheus.Labels) string) map[string]status.Tally {
 	metrics := make(chan prometheus.Metric)
 	go func() {
-		s.verdicts.Collect(metrics)
+		counter.Collect(metrics)
 		close(metrics)
 	}()
-	counts := map[string]map[string]uint64{}
+	counts := map[string]status.Tally{}
 	for metric := range metrics {
 		var sample dto.Metric
 		_ = metric.Write(&sample) // a counter has no errors
-		labels := map[string]string{}
+		labels := prometheus.Labels{}
 		for _, pair := range sample.GetLabel() {
 			labels[pair.GetName()] = pair.GetValue()
 		}
-		name, outcome := labels["name"], labels["reason"]
-		if outcome == "" {
-			outcome = labels["status"]
-		}
+		name := labels["name"]
 		if counts[name] == nil {
-			counts[name] = map[string]uint64{}
+			counts[name] = status.Tally{}
 		}
-		counts[name][outcome] = uint64(sample.GetCounter().GetValue())
+		counts[name][key(labels)] += uint64(sample.GetCounter().GetValue())
 	}
 	return counts
 }
@@ -111,16 +136,17 @@ func newGauge(name, help string, labels ...string) *prometheus.Desc {
 
 var (
 	cachedGauge  = newGauge("cached_key_sets", "Key sets in the cache.", "source")
-	failingGauge = newGauge("source_failing", "1 while a bot's keys or addresses cannot be fetched or read. It is refused once usable is false.", "name", "source", "usable")
+	failingGauge = newGauge("source_failing", "1 while keys, a list or a file cannot be fetched or read. While usable is true, the last good copy stands in.", "name", "source", "usable")
 	noncesGauge  = newGauge("nonces", "Nonces held in memory.")
 	shareGauge   = newGauge("nonce_share_fill_ratio", "How full a bot's share of the nonces in memory is. At 1 its signatures stop verifying.", "name")
+	replayGauge  = newGauge("replay_store_up", "0 if Redis could not record a nonce during this scrape, and otherwise 1.")
 	bodiesGauge  = newGauge("buffered_body_bytes", "Memory held by bodies whose digest was checked.")
 	tablesGauge  = newGauge("table_bytes", "Memory held by precomputed Ed25519 tables.")
 )
 
 // Describe implements [prometheus.Collector].
 func (gauges) Describe(descs chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{cachedGauge, failingGauge, noncesGauge, shareGauge, bodiesGauge, tablesGauge} {
+	for _, desc := range []*prometheus.Desc{cachedGauge, failingGauge, noncesGauge, shareGauge, replayGauge, bodiesGauge, tablesGauge} {
 		descs <- desc
 	}
 }
@@ -149,23 +175,12 @@ func (g gauges) Collect(metrics chan<- prometheus.Metric) {
 	send(noncesGauge, float64(usage.Nonces))
 	send(bodiesGauge, float64(usage.BodyBytes))
 	send(tablesGauge, float64(usage.TableBytes))
-	for name, ratio := range fullestShares(usage.NonceShares) {
-		send(shareGauge, ratio, name)
+	for _, share := range status.FullestShares(usage.NonceShares) {
+		send(shareGauge, share.Fill(), share.Name)
 	}
-}
-
-// fullestShares folds the agents that have no name into two labels, which no name can equal.
-func fullestShares(shares []verifier.NonceShare) map[string]float64 {
-	ratios := map[string]float64{}
-	for _, share := range shares {
-		name := share.Bot
-		switch {
-		case share.Agent != "":
-			name = "(registry)"
-		case name == "":
-			name = "(discovered)"
-		}
-		ratios[name] = max(ratios[name], float64(share.Held)/float64(max(share.Limit, share.Held)))
+	if g.store.ProbeNonceStore(context.Background()) == nil {
+		send(replayGauge, 1)
+	} else {
+		send(replayGauge, 0)
 	}
-	return ratios
 }

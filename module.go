@@ -191,7 +191,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 	res, first := attachResult(r)
 	if first {
 		// A later handler may give another verdict, and only the last one counts.
-		defer h.keystore.process.stats.record(res)
+		defer h.keystore.process.stats.record(r, res)
 	}
 	h.verify(r, res)
 	err := h.enforce(w, r, res, next)

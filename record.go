@@ -83,9 +83,17 @@ func (e *logEntry) MarshalLogObject(entry zapcore.ObjectEncoder) error {
 	}
 	entry.AddString("client", client)
 	if method, target, described := verifier.Target(r); described && e.handler.ForwardAuth {
-		entry.AddString("host", cmp.Or(r.Header.Get("X-Forwarded-Host"), r.Host))
+		entry.AddString("host", e.handler.hostOf(r))
 		entry.AddString("uri", target)
 		entry.AddString("request_method", method)
 	}
 	return nil
+}
+
+// hostOf returns the host of the request that the verdict is about.
+func (h *Handler) hostOf(r *http.Request) string {
+	if h.ForwardAuth {
+		return cmp.Or(r.Header.Get("X-Forwarded-Host"), r.Host)
+	}
+	return r.Host
 }

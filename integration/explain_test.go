@@ -208,3 +208,45 @@ func TestBrowserIsVerifiedThroughRelay(t *testing.T) {
 	contains(t, page, "<h1>verified</h1>", "&lt;/pre&gt;&lt;h1&gt;owned&lt;/h1&gt;&lt;script&gt;")
 	explainLacks(t, page, "<script", "<h1>owned")
 }
+
+func TestExplainWarnsOfWhatAServerWouldRefuse(t *testing.T) {
+	r, key := newRig(t), testbot.NewKey()
+	file := r.write("key.json", []byte(testbot.Set(key.JWK(`"kid":"mine"`))))
+	by := func(agent string) *testbot.Signature { return testbot.NewSignature(key, agent) }
+	const agent = `"https://bot.example"`
+	for _, c := range []struct {
+		warning   string
+		signature *testbot.Signature
+		url       string
+		flags     []string
+	}{
+		{"", by(agent), explainURL, nil},
+		{"there is no Signature-Agent", by(""), explainURL, nil},
+		{"not a quoted https URL", by(`"http://bot.example"`), explainURL, nil},
+		{"not at a public address", by(`"https://localhost:8443"`), explainURL, nil},
+		{"plain HTTP", by(agent), "http://a.test/", nil},
+		{"keyid is not the key's thumbprint", by(agent).Param("keyid", "mine"), explainURL, nil},
+		{"valid for longer than 24h", by(agent).Valid(0, 25*time.Hour), explainURL, []string{"--max-lifetime", "48h"}},
+		{"not current", by(agent).Raw("created", "1000").Raw("expires", "1060"), explainURL, []string{"--at", "1001"}},
+	} {
+		var raw strings.Builder
+		equal(t, "writing", c.signature.Apply(get(c.url)).WriteProxy(&raw), nil)
+		output, succeeded := r.tool(raw.String(), append([]string{"explain", "--key", file}, c.flags...)...)
+		if !succeeded || !strings.Contains(output, c.warning) || strings.Count(output, "Warning:") != min(len(c.warning), 1) {
+			t.Errorf("want a verified request with only the warning %q, got:\n%s", c.warning, output)
+		}
+	}
+}
+
+func TestExplainEndpointNamesNoCrawler(t *testing.T) {
+	r := newRig(t)
+	r.global = trustLoopback
+	r.load(explainSite, "agent secret-name {\noperator secret-operator\npurpose secret-purpose\nuser_agent Crawler\naddresses 192.0.2.0/24\n}\nblock secret-name\nobserve", "")
+	for _, accept := range []string{"text/html", "*/*"} {
+		for client, want := range map[string]string{"192.0.2.1": "address", "203.0.113.1": "impostor"} {
+			got := r.do(get(explainURL, "Accept", accept, "User-Agent", "Crawler/1", "X-Forwarded-For", client)).body
+			contains(t, got, want)
+			explainLacks(t, got, "secret", "192.0.2")
+		}
+	}
+}

@@ -2,6 +2,7 @@ package verifier
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -35,11 +36,19 @@ const (
 	SourceRobots     SourceKind = "robots"        // A site's robots.txt.
 )
 
+// Revocable reports whether the source is a file of keys or roots. Such a file stops counting as soon
+// as it cannot be read, whereas the last good copy of any other source stands in for it.
+func (k SourceKind) Revocable() bool {
+	return k == SourceKey || k == SourceClientCert || k == SourceCAFile
+}
+
 // Source is something that verdicts rest on, such as a key set or an address list, at one moment.
 type Source struct {
 	Kind SourceKind
 	// Bot is the name of the bot that it proves, if that has one, and Agent is the bot's URL for a key set.
 	Bot, Agent string
+	// BuiltIn is set by [Store.Sources] if the bot comes from the catalog, and the config does not name it.
+	BuiltIn bool
 	// Location is the URL (with the values in its query hidden), file, range, suffix or token.
 	Location string
 	// Keys are those of a key set or a key file, and Entries counts those of a list.
@@ -91,6 +100,10 @@ func documentSource[T any](fixed Source, document *fetch.Document[T], describe f
 	return source{document: document, describe: func() Source {
 		s, status := fixed, document.Status()
 		s.Location, s.Usable, s.Fetched, s.FreshUntil, s.Err = document.Source(), status.Usable, status.Fetched, status.FreshUntil, status.Err
+		if s.Kind.Revocable() && s.Err != nil {
+			s.Usable = false
+			return s
+		}
 		if status.Value != nil && describe != nil {
 			describe(&s, status.Value)
 		}
@@ -122,19 +135,27 @@ func (s *Store) Sources() []Source {
 		bot, agent, location string
 		document             refresher
 	}
-	s.mu.Lock()
-	all := slices.Collect(maps.Values(s.others))
-	s.mu.Unlock()
-	for _, t := range s.allTrusts() {
-		all = append(all, t.sources...)
-	}
 	var list []Source
 	seen := map[identity]bool{}
-	for _, origin := range all {
-		source := origin.now()
-		if id := (identity{source.Kind, source.Bot, source.Agent, source.Location, origin.document}); !seen[id] {
+	add := func(source Source) {
+		if id := (identity{source.Kind, source.Bot, source.Agent, source.Location, source.origin.document}); !seen[id] {
 			seen[id] = true
 			list = append(list, source)
+		}
+	}
+	s.mu.Lock()
+	others := slices.Collect(maps.Values(s.others))
+	s.mu.Unlock()
+	for _, origin := range others {
+		add(origin.now())
+	}
+	for _, t := range s.allTrusts() {
+		for _, origin := range t.sources {
+			source := origin.now()
+			if bot := t.named(source.Bot); bot != nil {
+				source.BuiltIn = bot.builtIn
+			}
+			add(source)
 		}
 	}
 	return list
@@ -236,4 +257,23 @@ func (s *Store) Usage() Usage {
 		usage.DiscoveredKeySets = discovered.Len()
 	}
 	return usage
+}
+
+// ProbeNonceStore returns why a shared nonce store cannot record a nonce now, or nil if it can or if
+// there is none. It records one fixed nonce, and so needs no further permission.
+func (s *Store) ProbeNonceStore(ctx context.Context) error {
+	if !s.nonces.shared {
+		return nil
+	}
+	now := time.Now()
+	err := s.nonces.store.Record(ctx, replay.Use{
+		Nonce: replay.NewNonce("", "probe"), Created: now, Expires: now, Now: now, Skew: max(time.Duration(s.nonces.maxSkew.Load()), time.Second),
+	})
+	if unreachable, ok := errors.AsType[*replay.Unreachable](err); ok {
+		return unreachable.Cause
+	}
+	if errors.Is(err, replay.ErrReplayed) {
+		return nil
+	}
+	return err
 }

@@ -1,11 +1,13 @@
 package verifier
 
 import (
+	"context"
 	"net/http"
 	"time"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/address"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/replay"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/signature"
 	"github.com/caddy-web-bot-auth/webbotauth/verifier/reason"
 )
@@ -32,3 +34,17 @@ func (v *Verifier) Trace(r *http.Request, history *History) *Trace {
 	trace.Verdict = v.decide(r, history, signed, certified, claim, trace)
 	return trace
 }
+
+// DryRun returns a verifier with the same trust and rules whose clock stands at the given time, and
+// which neither looks up nor records a nonce. It accepts replays, so it is only for explaining requests.
+func (v *Verifier) DryRun(at time.Time) *Verifier {
+	signatures := *v.signatures
+	signatures.Nonces = noNonces{}
+	return &Verifier{trust: v.trust, site: v.site, signatures: &signatures, challenge: v.challenge, now: func() time.Time { return at }}
+}
+
+// noNonces takes every nonce for a new one.
+type noNonces struct{}
+
+func (noNonces) Spent(context.Context, replay.Use) bool   { return false }
+func (noNonces) Record(context.Context, replay.Use) error { return nil }

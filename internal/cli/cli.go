@@ -18,9 +18,9 @@ import (
 	"github.com/caddy-web-bot-auth/webbotauth/internal/pemcerts"
 )
 
-// Commands returns the subcommands.
-func Commands() []*cobra.Command {
-	return []*cobra.Command{keygenCommand(), jwksCommand(), signCommand(), proxyCommand(), checkCommand(), explainCommand(), reportCommand()}
+// Commands returns the subcommands. Only explain --config calls dryRun.
+func Commands(dryRun DryRun) []*cobra.Command {
+	return []*cobra.Command{keygenCommand(), jwksCommand(), signCommand(), proxyCommand(), checkCommand(), explainCommand(dryRun), reportCommand()}
 }
 
 // Printable escapes whatever in text a terminal would act on.

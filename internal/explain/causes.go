@@ -72,5 +72,6 @@ func whyUnsigned(r *verifier.Trace) string {
 	case header["Signature"] != nil, header["Signature-Agent"] != nil:
 		return "The Signature-Input header is missing. Send it along with Signature and Signature-Agent."
 	}
-	return "The request has no signature headers. If the sender added them, a redirect or a proxy dropped them."
+	return "The request has no signature headers. If the sender added them, a redirect or a proxy dropped them. " +
+		"A crawler that does not sign is known only to a site that has the crawlers option, or its token in user_agent."
 }

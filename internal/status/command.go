@@ -19,16 +19,21 @@ func Commands() []*cobra.Command { return []*cobra.Command{statusCommand(), refr
 
 func statusCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "status",
-		Short: "Shows the running server's agents, keys and verdicts",
-		Long: `Shows each agent's keys, their freshness, the last fetch error and the verdict counts, and
-the unlisted agents that requests most often claim to be. It asks the admin API.`,
-		Example: "  caddy web-bot-auth status\n  caddy web-bot-auth status --json --address localhost:2019",
-		Args:    cobra.NoArgs,
+		Use:   "status [NAME]",
+		Short: "Shows the running server's bots, their proofs and their verdicts",
+		Long: `Shows a line for each bot, with the state of its keys and lists and its verdict counts. Then it
+shows the replay store, the fetches that are failing, and the unlisted agents that requests most often
+claim to be. With a name, it shows that bot's proofs, its counts and its last failures. It asks the admin API.`,
+		Example: "  caddy web-bot-auth status\n  caddy web-bot-auth status googlebot\n  caddy web-bot-auth status --json --address localhost:2019",
+		Args:    cobra.MaximumNArgs(1),
 	}
 	api := newAdminClient(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		_, err := api.show(cmd.OutOrStdout(), http.MethodGet, Path)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		render := (*Status).overview
+		if len(args) > 0 {
+			render = (*Status).details
+		}
+		_, err := api.show(cmd.OutOrStdout(), http.MethodGet, Path, args, render)
 		return err
 	}
 	return cmd
@@ -37,15 +42,15 @@ the unlisted agents that requests most often claim to be. It asks the admin API.
 func refreshCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "refresh [NAME]",
-		Short: "Makes the running server fetch key sets now",
-		Long: `Fetches the keys of the agent with this name or URL, or the registry with this source. With
-no name it fetches every named agent in use, and every registry. The exit status is 1 if a fetch failed.`,
+		Short: "Makes the running server fetch keys and lists now",
+		Long: `Fetches the keys and lists of the bot with this name or URL, or the registry with this source, and
+reads their files again. With no name it does so for all that are in use. The exit status is 1 if a fetch failed.`,
 		Example: "  caddy web-bot-auth refresh chatgpt",
 		Args:    cobra.MaximumNArgs(1),
 	}
 	api := newAdminClient(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		s, err := api.show(cmd.OutOrStdout(), http.MethodPost, RefreshPath+"?"+url.Values{"name": args}.Encode())
+		s, err := api.show(cmd.OutOrStdout(), http.MethodPost, RefreshPath, args, (*Status).refreshed)
 		if err == nil && len(s.problems()) > 0 {
 			err = errors.New("a fetch failed")
 		}
@@ -69,12 +74,12 @@ func newAdminClient(cmd *cobra.Command) *adminClient {
 }
 
 // show prints the status that the admin API answers with.
-func (c *adminClient) show(w io.Writer, method, uri string) (*Status, error) {
+func (c *adminClient) show(w io.Writer, method, path string, names []string, render func(*Status, *table)) (*Status, error) {
 	address, err := caddycmd.DetermineAdminAPIAddress(c.address, nil, c.config, c.adapter)
 	if err != nil {
 		return nil, err
 	}
-	resp, err := caddycmd.AdminAPIRequest(address, method, uri, nil, nil)
+	resp, err := caddycmd.AdminAPIRequest(address, method, path+"?"+url.Values{"name": names}.Encode(), nil, nil)
 	if err != nil {
 		return nil, fmt.Errorf("asking the admin API at %s: %w", address, err)
 	}
@@ -86,6 +91,7 @@ func (c *adminClient) show(w io.Writer, method, uri string) (*Status, error) {
 	if c.json {
 		return s, cli.PrintJSON(w, s)
 	}
-	_, err = w.Write(s.table())
-	return s, err
+	t := newTable(w)
+	render(s, t)
+	return s, t.Flush()
 }

@@ -19,18 +19,50 @@ const (
 
 // Status is a server's sources and verdicts.
 type Status struct {
-	// Agents has one entry for each proof of each bot.
-	Agents     []Agent `json:"agents"`
-	Registries []List  `json:"registries"`
+	// Agents has one entry for each key set, key file and client certificate.
+	Agents []Agent `json:"agents"`
+	// Bots has one entry for each name, with all of that bot's proofs.
+	Bots       []Bot  `json:"bots"`
+	Registries []List `json:"registries"`
 	// Others are the sources that belong to no bot: robots.txt, and the roots for fetches.
 	Others []List `json:"others,omitempty"`
 	// UnlistedClaims are what requests said, with no proof.
 	UnlistedClaims []claims.Claim `json:"unlisted_claims"`
+	// ReplayStore is left out of the status of one bot, and of a refresh.
+	ReplayStore *ReplayStore `json:"replay_store,omitempty"`
 }
 
-// Agent is one proof of a bot.
+// Tally counts requests by some word, such as their reason.
+type Tally map[string]uint64
+
+// Counts has a tally for each bot's name, as the fields of [Bot] describe them.
+type Counts struct{ Verdicts, Methods, Actions map[string]Tally }
+
+// Bot is what is known of one name.
+type Bot struct {
+	Name string `json:"name"`
+	// Catalog is set if the bot comes from the catalog, and the config does not name it.
+	Catalog bool    `json:"catalog,omitempty"`
+	Proofs  []Proof `json:"proofs"`
+	// Verdicts counts the requests that claimed this name, by reason or as "verified".
+	Verdicts Tally `json:"verdicts,omitempty"`
+	// Methods counts the verified requests by their proof.
+	Methods Tally `json:"methods,omitempty"`
+	// Actions counts what block, robots and limit did. Under observe, each starts with "would_be_".
+	Actions Tally `json:"actions,omitempty"`
+	// Failures are set only in the status of one bot. The latest is first.
+	Failures []Failure `json:"failures,omitempty"`
+}
+
+// Agent is a proof by signature or certificate, with the verdicts of its bot.
 type Agent struct {
-	Name   string              `json:"name"`
+	Name string `json:"name"`
+	Proof
+	Verdicts Tally `json:"verdicts"`
+}
+
+// Proof is one thing by which a bot is claimed or proved.
+type Proof struct {
 	Source verifier.SourceKind `json:"source"`
 	// URL and KeysURL are set for a key set, and Location for any other source.
 	URL      string `json:"url,omitempty"`
@@ -39,8 +71,6 @@ type Agent struct {
 	Fetch
 	Keys    []Key `json:"keys"`
 	Entries int   `json:"entries,omitempty"`
-	// Verdicts counts the requests that claimed this name, by reason, or as "verified".
-	Verdicts map[string]uint64 `json:"verdicts"`
 }
 
 // Key is a public key.
@@ -78,12 +108,12 @@ const (
 	statePinned      State = "pinned" // stated in the config, or in a file of keys or roots
 )
 
-// New describes the sources. Verdicts are the counts for each name.
-func New(sources []verifier.Source, verdicts map[string]map[string]uint64) *Status {
+// New describes the sources.
+func New(sources []verifier.Source, counts Counts) *Status {
 	slices.SortFunc(sources, func(a, b verifier.Source) int {
 		return cmp.Or(cmp.Compare(a.Bot, b.Bot), cmp.Compare(b.Agent, a.Agent), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Location, b.Location))
 	})
-	s := &Status{Agents: []Agent{}, Registries: []List{}, UnlistedClaims: []claims.Claim{}}
+	s := &Status{Agents: []Agent{}, Bots: []Bot{}, Registries: []List{}, UnlistedClaims: []claims.Claim{}}
 	for _, source := range sources {
 		list := List{source.Location, fetchOf(&source), source.Entries}
 		switch source.Kind {
@@ -91,30 +121,42 @@ func New(sources []verifier.Source, verdicts map[string]map[string]uint64) *Stat
 			s.Registries = append(s.Registries, list)
 		case verifier.SourceRobots, verifier.SourceCAFile:
 			s.Others = append(s.Others, list)
+		case verifier.SourceUserAgent, verifier.SourceAddresses, verifier.SourceReverseDNS: // only under their bot
 		default:
-			s.Agents = append(s.Agents, agentOf(&source, verdicts))
+			agent := Agent{source.Bot, proofOf(&source), Tally{}}
+			if source.Bot != "" {
+				maps.Copy(agent.Verdicts, counts.Verdicts[source.Bot])
+			}
+			s.Agents = append(s.Agents, agent)
+		}
+		if source.Bot != "" {
+			s.addProof(&source, counts)
 		}
 	}
 	return s
 }
 
-func agentOf(source *verifier.Source, verdicts map[string]map[string]uint64) Agent {
-	a := Agent{
-		Name: source.Bot, Source: source.Kind, URL: source.Agent, Fetch: fetchOf(source), Keys: []Key{}, Entries: source.Entries,
-		Verdicts: map[string]uint64{},
+// addProof relies on the sources being sorted by bot.
+func (s *Status) addProof(source *verifier.Source, counts Counts) {
+	if name := source.Bot; len(s.Bots) == 0 || s.Bots[len(s.Bots)-1].Name != name {
+		s.Bots = append(s.Bots, Bot{Name: name, Catalog: true, Verdicts: counts.Verdicts[name], Methods: counts.Methods[name], Actions: counts.Actions[name]})
 	}
+	bot := &s.Bots[len(s.Bots)-1]
+	bot.Catalog = bot.Catalog && source.BuiltIn
+	bot.Proofs = append(bot.Proofs, proofOf(source))
+}
+
+func proofOf(source *verifier.Source) Proof {
+	p := Proof{Source: source.Kind, URL: source.Agent, Fetch: fetchOf(source), Keys: []Key{}, Entries: source.Entries}
 	if source.Agent != "" {
-		a.KeysURL = source.Location
+		p.KeysURL = source.Location
 	} else {
-		a.Location = source.Location
+		p.Location = source.Location
 	}
 	for _, key := range source.Keys {
-		a.Keys = append(a.Keys, Key(key))
+		p.Keys = append(p.Keys, Key(key))
 	}
-	if source.Bot != "" {
-		maps.Copy(a.Verdicts, verdicts[source.Bot])
-	}
-	return a
+	return p
 }
 
 func fetchOf(source *verifier.Source) Fetch {
@@ -122,7 +164,7 @@ func fetchOf(source *verifier.Source) Fetch {
 	if source.Err != nil {
 		f.LastError = source.Err.Error()
 	}
-	revocable := source.Kind == verifier.SourceKey || source.Kind == verifier.SourceClientCert || source.Kind == verifier.SourceCAFile
+	revocable := source.Kind.Revocable()
 	switch {
 	case revocable && source.Err != nil:
 		f.State = stateUnavailable
