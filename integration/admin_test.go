@@ -23,6 +23,11 @@ type status struct {
 		Keys        []struct{ Thumbprint string }
 		Verdicts    map[string]int
 	}
+	Bots []struct {
+		Name     string
+		Proofs   []struct{ State string }
+		Verdicts map[string]int
+	}
 	UnlistedClaims []claim `json:"unlisted_claims"`
 }
 

@@ -62,12 +62,10 @@ func TestStatusSumsUpTheCatalog(t *testing.T) {
 	r.keystoreOpts = "resolvers " + dns.Addr
 	r.serve("crawlers")
 	table, err := r.adminCommand("status")
-	t.Log(table)
 	equal(t, "error", err, nil)
 	contains(t, table, "\nchatgpt ", "other crawlers")
 	explainLacks(t, table, "googlebot")
 	equal(t, "the table fits a screen", strings.Count(table, "\n") < 24, true)
 	one, _ := r.adminCommand("status", "googlebot")
-	t.Log(one)
 	contains(t, one, "not_fetched", "googlebot.com", "Googlebot")
 }

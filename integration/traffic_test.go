@@ -195,18 +195,17 @@ func TestReportCountsKnownTraffic(t *testing.T) {
 
 	type n = map[string]int
 	want := map[string]counts{
-		"partner": {
-			Requests: 5, Verified: 3, Unproved: 2, Bytes: 40,
-			Proofs: n{"signature": 3}, Statuses: n{"200": 5}, Failures: n{"bad_signature": 1, "replayed": 1},
+		"partner": { // The untagged signature is among its unproved requests, and has no reason.
+			Requests: 6, Verified: 3, Unproved: 3, Bytes: 50,
+			Proofs: n{"signature": 3}, Statuses: n{"200": 6}, Failures: n{"bad_signature": 1, "replayed": 1},
 		},
 		"searcher": {
 			Requests: 6, Verified: 4, Impostors: 1, Unproved: 1, Refused: 3, Disallowed: 1, Bytes: 30,
 			Proofs: n{"address": 3, "dns": 1}, Statuses: n{"200": 3, "403": 3}, Failures: n{"impostor": 1, "unknown_client": 1},
 		},
-		"trainer": {Requests: 3, Verified: 3, Refused: 2, WouldRefuse: 1, Bytes: 10, Proofs: n{"address": 3}, Statuses: n{"200": 1, "403": 2}},
-		"talker":  {Requests: 3, Unproved: 3, Refused: 1, Bytes: 20, Statuses: n{"200": 2, "429": 1}, Failures: n{"unverifiable": 3}},
-		// The untagged signature is here too, as no verifier has read its claim.
-		"(unlisted signers)": {Requests: 2, Unproved: 2, Bytes: 20, Statuses: n{"200": 2}, Failures: n{"unknown_agent": 1}},
+		"trainer":            {Requests: 3, Verified: 3, Refused: 2, WouldRefuse: 1, Bytes: 10, Proofs: n{"address": 3}, Statuses: n{"200": 1, "403": 2}},
+		"talker":             {Requests: 3, Unproved: 3, Refused: 1, Bytes: 20, Statuses: n{"200": 2, "429": 1}, Failures: n{"unverifiable": 3}},
+		"(unlisted signers)": {Requests: 1, Unproved: 1, Bytes: 10, Statuses: n{"200": 1}, Failures: n{"unknown_agent": 1}},
 	}
 	equal(t, "bots", len(report.Bots), len(want))
 	for _, got := range report.Bots {
@@ -217,10 +216,9 @@ func TestReportCountsKnownTraffic(t *testing.T) {
 	equal(t, "all requests and bytes", [2]int{report.Requests, report.Bytes}, [2]int{21, 130})
 	equal(t, "other clients, and those refused", [2]int{report.Others.Requests, report.Others.Refused}, [2]int{1, 1})
 	equal(t, "impostors", fmt.Sprint(report.Impostors.Top, report.ImpostorPaths.Top), "[{203.0.113.66 1}] [{/.env 1}]")
-	equal(t, "unlisted signers", fmt.Sprint(report.Signers.Top), fmt.Sprintf("[{%s 1} {https://stranger.example/k 1}]", k.partner.ID()))
+	equal(t, "unlisted signers", fmt.Sprint(report.Signers.Top), "[{https://stranger.example/k 1}]")
 
 	table, _ := k.tool(readText(k.accessLog), "report")
-	t.Log(table)
 	contains(t, table, "19 of 21 requests", "Disallow: /private", "block purpose=training", "limit talker 2/1d", "require partner")
 }
 
@@ -285,7 +283,6 @@ func TestExplainAgreesWithTheServer(t *testing.T) {
 	contains(t, notes, `another outcome: verified, with the rule "block purpose=training"`)
 
 	text, _ := k.tool(lines["fake"], "explain", "--config", k.write("caddy.json", testbot.Must(adapt([]byte(readText(k.config))))))
-	t.Log(text)
 	contains(t, text, "Claims:  searcher", "Reason:  impostor", `"block impostors" refuses it with 403`, "Source:  reverse_dns searcher.example")
 
 	const raw = "GET /page HTTP/1.1\nHost: a.test\nUser-Agent: Searcher/1.0\n"
@@ -347,7 +344,6 @@ func TestStatusOfKnownTraffic(t *testing.T) {
 	k.do(get("https://a.test/\u009b2J", "X-Forwarded-For", "203.0.113.66", "User-Agent", "Searcher"))
 	show := func(args ...string) string {
 		output, _ := k.adminCommand(append([]string{"status"}, args...)...)
-		t.Log(output)
 		return regexp.MustCompile(` +`).ReplaceAllString(output, " ")
 	}
 	contains(t, show(), "\nsearcher addresses,reverse_dns fresh for ", " - impostor=2 unknown_client=1 verified=4\n",

@@ -168,6 +168,8 @@ func (l *LogLine) serverOnly(r *Report) string {
 	switch v := l.Verdict; {
 	case v.Method == string(verifier.ByCertificate) || v.Reason == reason.BadCertificate:
 		return "A log has no client certificate, so that cannot be checked."
+	case v.Verified && r.Reason == reason.Expired && r.Time.Equal(l.Time):
+		return "A line is logged when its response ends, and the signature had expired by then. --at gives an earlier time."
 	case v.Reason == reason.Replayed || v.Reason == reason.ReplayStoreUnavailable || v.Reason == reason.Busy:
 		if r.Status == verifier.Verified {
 			return "Only the server knows which nonces were spent, and how busy it was."
