@@ -375,10 +375,10 @@ func TestCrawlerInMatchersLogsMetricsAndStatus(t *testing.T) {
 		equal(t, series, s.metric(series), want)
 	}
 	var states []string
-	for _, proof := range s.status().Agents {
-		if proof.Name == "googlebot" {
-			states = append(states, proof.State)
-			equal(t, "verdicts", fmt.Sprint(proof.Verdicts), "map[impostor:1 verified:2]")
+	for _, bot := range s.status().Bots {
+		if bot.Name == "googlebot" {
+			states = append(states, fmt.Sprint(bot.Proofs))
+			equal(t, "verdicts", fmt.Sprint(bot.Verdicts), "map[impostor:1 verified:2]")
 		}
 	}
 	contains(t, fmt.Sprint(states), "fresh", "pinned")
