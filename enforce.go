@@ -118,6 +118,9 @@ func (h *Handler) pass(w http.ResponseWriter, r *http.Request, v *verifier.Verdi
 	if h.SharedCache {
 		return next.ServeHTTP(w, r)
 	}
+	if earlier := caddyserver.OutermostWrapper(w); earlier != nil {
+		earlier.ResponseWriter = &private.Writer{ResponseWriter: earlier.ResponseWriter}
+	}
 	writer := &private.Writer{ResponseWriter: w}
 	defer writer.Finish()
 	return next.ServeHTTP(writer, r)

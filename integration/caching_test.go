@@ -93,6 +93,14 @@ func TestCaddysOwnResponsesArePrivateToo(t *testing.T) {
 	}
 }
 
+func TestEarlierHandlersCannotMakeAResponsePublic(t *testing.T) {
+	r, bot := newRig(t), newBot(t)
+	r.load("https://a.test {\nimport tls\nheader {\n-Server\nCache-Control public\nX-Accel-Expires 600\n}\nencode gzip\n"+
+		"handle {\nweb_bot_auth {\nagent bot %s\n}\nrespond page\n}\n}", bot.URL)
+	equal(t, "verified", cacheDirectives(r.do(bot.Signature().Apply(home())).header), "private")
+	equal(t, "unsigned", cacheDirectives(r.do(home()).header), "public X-Accel-Expires")
+}
+
 func TestResponsesToACertificateArePrivate(t *testing.T) {
 	r := mtlsRig(t)
 	r.load("https://a.test {\nimport tls\nweb_bot_auth {\n%s}\nreverse_proxy %s\n}", mtlsTrust, cacheableApp(t))

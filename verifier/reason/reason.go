@@ -28,7 +28,7 @@ const (
 const (
 	UnknownAgent           Reason = "unknown_agent"            // The site does not trust the agent that the signature names.
 	UnknownKey             Reason = "unknown_key"              // No trusted key has the signature's keyid.
-	DirectoryUnavailable   Reason = "directory_unavailable"    // The keys could not be fetched or read.
+	DirectoryUnavailable   Reason = "directory_unavailable"    // The keys could not be fetched.
 	UnknownAuthority       Reason = "unknown_authority"        // The signature is for a host that is not known to be the site's.
 	InsecureTransport      Reason = "insecure_transport"       // The signed request came over plain HTTP.
 	Unsupported            Reason = "unsupported"              // The signature needs something that cannot be checked here.
