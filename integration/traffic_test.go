@@ -195,9 +195,9 @@ func TestReportCountsKnownTraffic(t *testing.T) {
 
 	type n = map[string]int
 	want := map[string]counts{
-		"partner": { // The untagged signature is among its unproved requests, and has no reason.
+		"partner": {
 			Requests: 6, Verified: 3, Unproved: 3, Bytes: 50,
-			Proofs: n{"signature": 3}, Statuses: n{"200": 6}, Failures: n{"bad_signature": 1, "replayed": 1},
+			Proofs: n{"signature": 3}, Statuses: n{"200": 6}, Failures: n{"bad_signature": 1, "replayed": 1, "untagged": 1},
 		},
 		"searcher": {
 			Requests: 6, Verified: 4, Impostors: 1, Unproved: 1, Refused: 3, Disallowed: 1, Bytes: 30,
@@ -220,6 +220,7 @@ func TestReportCountsKnownTraffic(t *testing.T) {
 
 	table, _ := k.tool(readText(k.accessLog), "report")
 	contains(t, table, "19 of 21 requests", "Disallow: /private", "block purpose=training", "limit talker 2/1d", "require partner")
+	explainLacks(t, table, "no verdict")
 }
 
 // decision is what the log object and the output of explain have in common.

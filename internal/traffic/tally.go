@@ -34,7 +34,7 @@ func (c *Counts) add(e *accesslog.Entry) {
 		c.Verified++
 	case isImpostor(e):
 		c.Impostors++
-	case v.Reason == "":
+	case failureOf(v) == "":
 		c.Unchecked++
 		c.Unproved++
 	default:
@@ -60,6 +60,15 @@ func (c *Counts) merge(other Counts) {
 	c.WouldRefuse += other.WouldRefuse
 	c.Disallowed += other.Disallowed
 	c.Bytes += other.Bytes
+}
+
+// failureOf is the verdict's reason, or "untagged" for a signature that is not for Web Bot Auth, which
+// is the only verdict that has a detail and no reason.
+func failureOf(v *accesslog.Verdict) string {
+	if !v.Verified && v.Reason == "" && v.Detail != "" {
+		return "untagged"
+	}
+	return string(v.Reason)
 }
 
 func isImpostor(e *accesslog.Entry) bool { return e.Verdict.Reason == reason.Impostor }
@@ -105,8 +114,8 @@ func (t *tally) add(e *accesslog.Entry) {
 	t.statuses.Add(strconv.Itoa(e.Status))
 	if v.Verified {
 		t.proofs.Add(clip(v.Method))
-	} else if v.Reason != "" {
-		t.failures.Add(clip(string(v.Reason)))
+	} else if failureOf(v) != "" {
+		t.failures.Add(clip(failureOf(v)))
 	}
 	if !isImpostor(e) {
 		t.paths.Add(pathOf(e))
