@@ -68,7 +68,6 @@ func dryRun(file, adapter string, r *http.Request, at time.Time) (*explain.Run, 
 	if err != nil {
 		return nil, err
 	}
-	defer config.Close()
 	k, err := keystoreOf(config.Context)
 	if err != nil {
 		return nil, err

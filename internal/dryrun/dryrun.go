@@ -7,7 +7,6 @@ package dryrun
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"iter"
 	"maps"
@@ -21,14 +20,14 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	caddycmd "github.com/caddyserver/caddy/v2/cmd"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"github.com/caddyserver/certmagic"
 )
 
 // Config is a config that has been provisioned, as `caddy validate` would, but never starts.
 type Config struct {
 	Context caddy.Context
 
-	http    *caddyhttp.App
-	scratch string // takes the place of Caddy's storage and its data folder
+	http *caddyhttp.App
 }
 
 // Load reads a config file. The adapter may be empty for JSON and for a Caddyfile with a usual name.
@@ -38,19 +37,23 @@ func Load(file, adapter string) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
+	// Provisioning may make a local CA, so it needs a folder in place of Caddy's storage and data folder.
 	scratch, err := os.MkdirTemp("", "web-bot-auth")
 	if err != nil {
 		return nil, err
 	}
-	c := &Config{scratch: scratch}
-	if err := c.provision(text); err != nil {
-		return nil, errors.Join(fmt.Errorf("loading %s: %w", file, err), c.Close())
+	defer os.RemoveAll(scratch)
+	c := new(Config)
+	if err := c.provision(text, scratch); err != nil {
+		return nil, fmt.Errorf("loading %s: %w", file, err)
 	}
+	// Fetched keys are stored in the background, which would bring the folder back. Now that fails.
+	c.Context.Storage().(*certmagic.FileStorage).Path = os.DevNull
 	return c, nil
 }
 
-func (c *Config) provision(text []byte) error {
-	text, err := disarm(caddy.RemoveMetaFields(text), c.scratch)
+func (c *Config) provision(text []byte, scratch string) error {
+	text, err := disarm(caddy.RemoveMetaFields(text), scratch)
 	if err != nil {
 		return err
 	}
@@ -58,7 +61,7 @@ func (c *Config) provision(text []byte) error {
 	if err := json.Unmarshal(text, &config); err != nil {
 		return err
 	}
-	if err := os.Setenv("XDG_DATA_HOME", c.scratch); err != nil {
+	if err := os.Setenv("XDG_DATA_HOME", scratch); err != nil {
 		return err
 	}
 	if c.Context, err = caddy.ProvisionContext(&config); err != nil {
@@ -71,9 +74,6 @@ func (c *Config) provision(text []byte) error {
 	c.http = app.(*caddyhttp.App)
 	return nil
 }
-
-// Close removes whatever the config has stored.
-func (c *Config) Close() error { return os.RemoveAll(c.scratch) }
 
 // Serve gives r to each server at which it may have arrived. It yields a request with the headers
 // that arrived, and with the variables that the server's handlers have set.
