@@ -7,20 +7,28 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"go.uber.org/zap"
 
-	"github.com/caddy-web-bot-auth/webbotauth/internal/access"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/robots"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/site"
 )
 
-var errUndescribed = errors.New("web_bot_auth: " + site.Undescribed.Detail)
+var (
+	errUndescribed    = errors.New("web_bot_auth: " + site.Undescribed.Detail)
+	errRobotsMethod   = errors.New("web_bot_auth: robots.txt takes only GET and HEAD")
+	errNoRobots       = errors.New("web_bot_auth: the robots option is not set")
+	errRobotsUnloaded = errors.New("web_bot_auth: robots.txt has not loaded")
+)
 
 // answerSubrequest tells another proxy what to do with the request that it describes: 200 with the
 // identity headers to pass it on, or else the refusal to give its client.
 func (h *Handler) answerSubrequest(w http.ResponseWriter, r *http.Request, res *result) error {
+	if method, target := h.server.Original(r); robots.IsRobotsTxt(target) {
+		return h.answerRobots(w, r, method)
+	}
+	w.Header()["Cache-Control"] = []string{"no-store"}
 	method, target, described := h.verifier.Target(r)
 	if !described {
-		return h.answerUndescribed(w, r)
+		return h.refuseUndescribed(r)
 	}
-	w.Header().Set("Cache-Control", "no-store")
 	if h.rules != nil && h.decide(r, res, method, target) {
 		return h.refuse(w, r, res)
 	}
@@ -32,19 +40,26 @@ func (h *Handler) answerSubrequest(w http.ResponseWriter, r *http.Request, res *
 	return nil
 }
 
-// answerUndescribed serves robots.txt, which the other proxy routes here, and refuses all else. A
-// proxy that is set up wrongly must not get a 200, which would admit whatever it was asking about.
-func (h *Handler) answerUndescribed(w http.ResponseWriter, r *http.Request) error {
-	if r.Header["X-Forwarded-Uri"] == nil && access.IsRobotsTxt(h.server.Original(r)) {
-		if h.robots != nil && h.serveRobots(w, r) {
-			return nil
-		}
-		return caddyhttp.Error(http.StatusNotFound, errors.New("web_bot_auth: no robots.txt has loaded"))
+// answerRobots serves the robots.txt that the other proxy routes here. A file that has not loaded
+// gives 503, since a 404 would tell crawlers that they may fetch everything (RFC 9309, section 2.3.1.3).
+func (h *Handler) answerRobots(w http.ResponseWriter, r *http.Request, method string) error {
+	switch {
+	case method != http.MethodGet && method != http.MethodHead:
+		w.Header().Set("Allow", "GET, HEAD")
+		return caddyhttp.Error(http.StatusMethodNotAllowed, errRobotsMethod)
+	case h.robots == nil:
+		return caddyhttp.Error(http.StatusNotFound, errNoRobots)
+	case !h.serveRobots(w, r):
+		return caddyhttp.Error(http.StatusServiceUnavailable, errRobotsUnloaded)
 	}
+	return nil
+}
+
+// refuseUndescribed answers a proxy that is set up wrongly. A 200 would admit whatever it was asking about.
+func (h *Handler) refuseUndescribed(r *http.Request) error {
 	h.keystore.warnedUndescribed.Do(func() {
 		h.keystore.logger.Warn("forward_auth refused a request: "+site.Undescribed.Detail+"; list the proxy in trusted_proxies, and have it send those headers",
 			zap.String("remote_addr", r.RemoteAddr), zap.Bool("trusted_proxy", h.server.TrustsPeer(r)))
 	})
-	w.Header().Set("Cache-Control", "no-store")
 	return caddyhttp.Error(http.StatusForbidden, errUndescribed)
 }

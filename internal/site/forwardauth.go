@@ -7,12 +7,18 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/robots"
 	"github.com/caddy-web-bot-auth/webbotauth/verifier/reason"
 )
 
 // Described returns the method and the target of the request that a trusted proxy asks about.
+//
+// A request for /robots.txt is a client's own, which the proxy has passed on. It stands for itself,
+// since that client may have written the headers that describe another.
 func (s *Site) Described(r *http.Request) (method, target string, ok bool) {
-	method, target = onlyValue(r.Header, "X-Forwarded-Method"), onlyValue(r.Header, "X-Forwarded-Uri")
+	if method, target = s.Server.Original(r); !robots.IsRobotsTxt(target) {
+		method, target = onlyValue(r.Header, "X-Forwarded-Method"), onlyValue(r.Header, "X-Forwarded-Uri")
+	}
 	return method, target, method != "" && target != "" && s.Server.TrustsPeer(r)
 }
 
@@ -24,7 +30,8 @@ func onlyValue(header http.Header, name string) string {
 	return ""
 }
 
-// receiveDescribed is Receive for forward auth. The service's own host is never the site's.
+// receiveDescribed is Receive for forward auth. The host must be one of Hosts, since those that the
+// server is configured for are the service's own.
 func (s *Site) receiveDescribed(r *http.Request) (httpsig.Message, reason.Failure) {
 	message := httpsig.Message{Header: r.Header, Host: r.Host, Scheme: "http"}
 	var ok bool
