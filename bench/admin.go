@@ -1,13 +1,17 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"io"
 	"net/http"
-	"strconv"
-	"strings"
+	"slices"
 	"time"
+
+	dto "github.com/prometheus/client_model/go"
+	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
 )
@@ -27,8 +31,8 @@ func (s *server) get(ctx context.Context, path string) ([]byte, error) {
 	return io.ReadAll(resp.Body)
 }
 
-// series are the values of one metric, by the text of their labels.
-type series map[string]int
+// series are the samples of one counter or gauge.
+type series []*dto.Metric
 
 // metric reads one of the plugin's metrics.
 func (s *server) metric(ctx context.Context, name string) (series, error) {
@@ -36,25 +40,19 @@ func (s *server) metric(ctx context.Context, name string) (series, error) {
 	if err != nil {
 		return nil, err
 	}
-	values := series{}
-	for line := range strings.Lines(string(text)) {
-		if sample, ok := strings.CutPrefix(line, "caddy_web_bot_auth_"+name); ok {
-			labels, number, _ := strings.Cut(strings.TrimSuffix(sample, "\n"), " ")
-			value, err := strconv.ParseFloat(number, 64)
-			if err != nil {
-				return nil, err
-			}
-			values[labels] = int(value)
-		}
-	}
-	return values, nil
+	parser := expfmt.NewTextParser(model.UTF8Validation)
+	families, err := parser.TextToMetricFamilies(bytes.NewReader(text))
+	return families["caddy_web_bot_auth_"+name].GetMetric(), err
 }
 
-// sum adds up the series that have a label with this value.
-func (s series) sum(label string) (total int) {
-	for labels, value := range s {
-		if strings.Contains(labels, strconv.Quote(label)) {
-			total += value
+// sum adds up the samples that have a label with each of these values.
+func (s series) sum(values ...string) (total int) {
+	for _, sample := range s {
+		lacks := func(value string) bool {
+			return !slices.ContainsFunc(sample.GetLabel(), func(label *dto.LabelPair) bool { return label.GetValue() == value })
+		}
+		if !slices.ContainsFunc(values, lacks) {
+			total += int(sample.GetCounter().GetValue() + sample.GetGauge().GetValue())
 		}
 	}
 	return total
@@ -75,8 +73,8 @@ func (s *server) awaitKeySets(ctx context.Context, want int) error {
 	}
 }
 
-// expect runs work, and fails unless the plugin counted n more verdicts with this reason or status.
-func (s *server) expect(ctx context.Context, n int, outcome string, work func() error) error {
+// expect runs work, and fails unless the plugin counted the outcome of each of these requests.
+func (s *server) expect(ctx context.Context, requests []request, work func() error) error {
 	before, err := s.metric(ctx, "verdicts_total")
 	if err != nil {
 		return err
@@ -88,13 +86,19 @@ func (s *server) expect(ctx context.Context, n int, outcome string, work func() 
 	if err != nil {
 		return err
 	}
-	if got := after.sum(outcome) - before.sum(outcome); got != n {
-		return fmt.Errorf("%d of %d requests were %s; the counters are %.1000s", got, n, outcome, fmt.Sprint(after))
+	outcomes := map[string]int{}
+	for _, r := range requests {
+		outcomes[r.outcome]++
+	}
+	for outcome, want := range outcomes {
+		if got := after.sum(outcome) - before.sum(outcome); got != want {
+			return fmt.Errorf("%d of %d requests were %s; the counters are %.1000s", got, want, outcome, fmt.Sprint(after))
+		}
 	}
 	return nil
 }
 
 func (s *server) tableBytes(ctx context.Context) (int, error) {
-	bytes, err := s.metric(ctx, "table_bytes")
-	return bytes[""], err
+	held, err := s.metric(ctx, "table_bytes")
+	return held.sum(), err
 }

@@ -24,6 +24,9 @@ import (
 type request struct {
 	head *http.Request
 	body []byte
+	// outcome is the reason or status that the plugin must count, and statuses are what each server must answer.
+	outcome  string
+	statuses [roles]int
 }
 
 // A connection carries one request at a time, with far less work than net/http's client.

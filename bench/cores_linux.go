@@ -5,6 +5,7 @@ import (
 	"os"
 	"runtime"
 	"strconv"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -56,4 +57,12 @@ func onCores(cores []int, work func()) {
 	_ = pin(0, cores)
 	work()
 	_ = unix.SchedSetaffinity(0, &before)
+}
+
+// cpuTimeOf reads another process's CPU clock, whose ID is formed as in clock_getcpuclockid(3).
+func cpuTimeOf(process *os.Process) (time.Duration, error) {
+	const scheduledTime = 2
+	var now unix.Timespec
+	err := unix.ClockGettime(int32(^process.Pid<<3|scheduledTime), &now)
+	return time.Duration(now.Nano()), err
 }

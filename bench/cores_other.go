@@ -4,7 +4,9 @@ package main
 
 import (
 	"errors"
+	"os"
 	"runtime"
+	"time"
 )
 
 var cores = make([]int, runtime.NumCPU())
@@ -16,3 +18,5 @@ func onCores(_ []int, work func()) {
 	defer runtime.UnlockOSThread()
 	work()
 }
+
+func cpuTimeOf(*os.Process) (time.Duration, error) { return 0, errors.ErrUnsupported }

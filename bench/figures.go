@@ -15,6 +15,11 @@ type result struct {
 // A spread is one figure from several rounds.
 type spread struct{ low, median, high float64 }
 
+// of returns a figure of one server.
+func (r result) of(server role, figure func(sample) float64) spread {
+	return spreadOf(r.rounds, func(r round) float64 { return figure(r.samples[server]) })
+}
+
 func spreadOf(rounds []round, figure func(round) float64) spread {
 	var values []float64
 	for _, r := range rounds {
@@ -29,23 +34,15 @@ func (s spread) format(decimals int) string {
 	return fmt.Sprintf("%.*f (%.*f to %.*f)", decimals, s.median, decimals, s.low, decimals, s.high)
 }
 
-// against says whether the median is within a limit, and whether any round disagrees.
-func (s spread) against(limit float64) string {
-	verdict := "met"
-	if s.median > limit {
-		verdict = "**missed**"
-	}
-	if s.low <= limit && limit < s.high {
-		verdict += ", within the spread"
-	}
-	return fmt.Sprintf("%.2f: %s", limit, verdict)
-}
-
 func micros(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }
 
-func (s sample) cpuMicros() float64   { return micros(s.cpu) / float64(len(s.latencies)) }
+func (s sample) cpuMicros() float64   { return micros(s.cpu.caddy) / float64(len(s.latencies)) }
+func (s sample) nginxMicros() float64 { return micros(s.cpu.nginx) / float64(len(s.latencies)) }
 func (s sample) throughput() float64  { return float64(len(s.latencies)) / s.elapsed.Seconds() }
-func (s sample) busyPercent() float64 { return 100 * s.cpu.Seconds() / s.elapsed.Seconds() }
+
+func (s sample) busyPercent() float64 {
+	return 100 * (s.cpu.caddy + s.cpu.nginx).Seconds() / s.elapsed.Seconds()
+}
 
 func (s sample) p99Millis() float64 {
 	return micros(slices.Sorted(slices.Values(s.latencies))[(len(s.latencies)*99-1)/100]) / 1000
@@ -59,7 +56,7 @@ func (r round) addedMicros(by role) float64 {
 }
 
 func (r round) pluginMicros() float64  { return r.addedMicros(plugin) }
-func (r round) gapMicros() float64     { return r.pluginMicros() - r.standardMicros() }
+func (r round) pluginPercent() float64 { return 100 * r.pluginMicros() / r.samples[bare].cpuMicros() }
 func (r round) pluginUnits() float64   { return r.pluginMicros() / r.unitMicros() }
 func (r round) baselineUnits() float64 { return r.addedMicros(baseline) / r.unitMicros() }
 

@@ -11,15 +11,19 @@ import (
 // patience bounds every wait for a server.
 const patience = 2 * time.Minute
 
+// cpu is the CPU time of a server's processes.
+type cpu struct{ caddy, nginx time.Duration }
+
 // A sample is what one server took to answer some requests.
 type sample struct {
-	cpu, elapsed time.Duration
-	latencies    []time.Duration
+	cpu       cpu
+	elapsed   time.Duration
+	latencies []time.Duration
 }
 
 // load deals the requests out to the connections, sends them as fast as the server answers, and
-// adds the timings to the sample. Every response must have this status.
-func (s *sample) load(connections []connection, requests []request, status int) error {
+// adds the timings to the sample. Every response must have the status that is due from this role.
+func (s *sample) load(connections []connection, requests []request, from role) error {
 	encoded := make([]net.Buffers, len(requests))
 	for i, r := range requests {
 		encoded[i] = connections[i%len(connections)].encode(r)
@@ -42,8 +46,8 @@ func (s *sample) load(connections []connection, requests []request, status int) 
 				if err != nil {
 					return err
 				}
-				if got != status {
-					return fmt.Errorf("a response has status %d, not %d", got, status)
+				if want := requests[i].statuses[from]; got != want {
+					return fmt.Errorf("a response has status %d, not %d", got, want)
 				}
 				latencies[i] = time.Since(sent)
 			}

@@ -9,6 +9,9 @@
 // unit. A server's cost is its own CPU clock over the round, kernel and garbage collector included.
 // On Linux the servers are pinned to the first core and the load generator to the last.
 //
+// The case "nginx" puts an nginx, with the config of docs/forward-auth.md, in front of each server
+// and on its core. Nothing is fetched or resolved beyond loopback.
+//
 // The run fails unless every response has the intended status, and the plugin's counters, read
 // between rounds, show the intended verdict for every request. At a small -scale a round holds too
 // few garbage collections for its figures to mean much.
@@ -25,6 +28,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"regexp"
+	"runtime"
 	"syscall"
 )
 
@@ -65,8 +69,12 @@ func run(ctx context.Context, o options, out io.Writer) error {
 		if !o.cases.MatchString(s.name) {
 			continue
 		}
-		if _, err := exec.LookPath(redisProgram); s.redis && err != nil {
-			r.skipped = append(r.skipped, fmt.Sprintf("%s: %s is not installed", s.title, redisProgram))
+		if _, err := exec.LookPath(s.program()); s.program() != "" && err != nil {
+			r.skipped = append(r.skipped, fmt.Sprintf("%s: %s is not installed", s.title, s.program()))
+			continue
+		}
+		if s.nginx && runtime.GOOS != "linux" {
+			r.skipped = append(r.skipped, s.title+": nginx's CPU time can be read only on Linux")
 			continue
 		}
 		fmt.Fprintln(os.Stderr, "measuring", s.name)

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -11,8 +10,6 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-
-	"github.com/caddy-web-bot-auth/webbotauth/verifier"
 )
 
 // turnPerConnection is how many requests a connection sends in one turn. Turns are short so that
@@ -55,7 +52,8 @@ func measure(ctx context.Context, s scenario, o options) (rounds []round, err er
 	}
 	rounds = make([]round, 1+o.rounds)
 	for i := range rounds {
-		if err := t.servers[plugin].expect(ctx, t.requests, t.outcome, func() error { return t.play(ctx, &rounds[i], i) }); err != nil {
+		requests := t.batch(t.requests)
+		if err := t.servers[plugin].expect(ctx, requests, func() error { return t.play(ctx, requests, &rounds[i], i) }); err != nil {
 			return nil, err
 		}
 	}
@@ -72,21 +70,17 @@ func measure(ctx context.Context, s scenario, o options) (rounds []round, err er
 func (t trial) checkTables(ctx context.Context, primed int) error {
 	held, err := t.servers[plugin].tableBytes(ctx)
 	if err == nil && (held != primed || (held > 0) != (t.priming() > 0)) {
-		err = fmt.Errorf("the plugin had %d bytes of tables after %d valid signatures, and %d after the rounds; check the table prices", primed, t.priming(), held)
+		err = fmt.Errorf("the plugin had %d bytes of tables after %d valid signatures, and %d after the rounds; check the table thresholds", primed, t.priming(), held)
 	}
 	return err
 }
 
-// send loads one server. The plugin only labels requests, where the baseline refuses them.
+// send loads one server.
 func (t trial) send(ctx context.Context, to role, requests []request, into *sample) error {
-	status := http.StatusOK
-	if to == baseline && t.outcome != string(verifier.Verified) {
-		status = http.StatusUnauthorized
-	}
 	s := t.servers[to]
 	err := t.connect(ctx, s)
 	if err == nil {
-		err = into.load(s.connections, requests, status)
+		err = into.load(s.connections, requests, to)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", to, err)
@@ -94,19 +88,18 @@ func (t trial) send(ctx context.Context, to role, requests []request, into *samp
 	return nil
 }
 
-// prime earns the keys their tables.
+// prime earns the keys their tables, and has the plugin look up the fake's address.
 func (t trial) prime(ctx context.Context) error {
-	return t.servers[plugin].expect(ctx, t.priming(), string(verifier.Verified), func() (err error) {
-		for left := t.priming(); left > 0 && err == nil; left -= wideTablePrice {
-			err = t.send(ctx, plugin, t.valid(min(left, wideTablePrice)), new(sample))
-		}
-		return err
-	})
+	requests := t.valid(t.priming())
+	if t.visitors != nil && !t.nginx {
+		requests = append(requests, fake.request())
+	}
+	return t.servers[plugin].expect(ctx, requests, func() error { return t.send(ctx, plugin, requests, new(sample)) })
 }
 
 // play fills in a round. The CPU clocks span all of it, so they count what a server does after its turn.
-func (t trial) play(ctx context.Context, r *round, number int) error {
-	turns := slices.Collect(slices.Chunk(t.batch(t.requests), t.connections*turnPerConnection))
+func (t trial) play(ctx context.Context, batch []request, r *round, number int) error {
+	turns := slices.Collect(slices.Chunk(batch, t.connections*turnPerConnection))
 	runtime.GC() // now, and not while a server waits for requests
 
 	before, err := t.cpuTimes()
@@ -125,12 +118,12 @@ func (t trial) play(ctx context.Context, r *round, number int) error {
 	}
 	after, err := t.cpuTimes()
 	for role := range roles {
-		r.samples[role].cpu = after[role] - before[role]
+		r.samples[role].cpu = cpu{after[role].caddy - before[role].caddy, after[role].nginx - before[role].nginx}
 	}
 	return err
 }
 
-func (t trial) cpuTimes() (times [roles]time.Duration, err error) {
+func (t trial) cpuTimes() (times [roles]cpu, err error) {
 	for role, s := range t.servers {
 		if times[role], err = s.cpuTime(); err != nil {
 			return times, fmt.Errorf("reading the CPU time of %s: %w", s.role, err)
@@ -149,7 +142,7 @@ func (t trial) profile(ctx context.Context, folder string, rounds []round) error
 		duration += r.samples[plugin].elapsed
 	}
 	s, requests := t.servers[plugin], t.batch(len(rounds)*t.requests)
-	return s.expect(ctx, len(requests), t.outcome, func() error {
+	return s.expect(ctx, requests, func() error {
 		var group errgroup.Group
 		group.Go(func() error {
 			profile, err := s.get(ctx, fmt.Sprintf("/debug/pprof/profile?seconds=%.0f", duration.Seconds()))

@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"runtime"
-	"slices"
 	"strings"
 )
 
@@ -15,47 +14,37 @@ type report struct {
 }
 
 const (
-	targetsNote = `The limits apply to the CPU that web_bot_auth adds. The unsigned target of 300 ns is below what
-a comparison of processes can resolve; the root package's Go benchmark measures it.`
+	summaryNote = `Each cell is the median of the server's CPU for a request, and of its requests a second. The baseline makes the
+library calls of Cloudflare's plugin, and answers 401 to every request without a valid signature, a browser's too.
+The mix is 85% browsers, 10% crawlers that are proved by address, 3% signers and 2% fakes. "Everything" is
+crawlers, block, robots, limit and identity_headers.`
 
-	furtherNote = `"Standard library" is its verification with the case's algorithm, or its SHA-256 of the body. The gap is
-what web_bot_auth adds beyond that; precomputed tables make it negative. Redis shares the load generator's
-core, and its CPU is not counted. If the machine has only two cores, the two-core servers share one with it too.`
+	addedNote = `"Standard library" is its verification with the case's algorithm, or its SHA-256 of the body. Redis shares the
+load generator's core, and its CPU is not counted. If the machine has only two cores, the two-core servers share one
+with it too. Less than a microsecond is below what a comparison of processes can resolve.`
 
 	serversNote = `p99 is at saturation, so it is mostly time in the queue. "Busy" is the server's CPU over the time under
 load. Well below 100% a core, the load generator or another process limited the throughput.`
 )
 
 func (r report) markdown() string {
-	var targets, further, servers table
+	var summary, added, servers table
 	var rounds []round
+	var behindNginx string
 	for _, result := range r.results {
 		rounds = append(rounds, result.rounds...)
-		cell := func(figure func(round) float64, decimals int) string {
-			return spreadOf(result.rounds, figure).format(decimals)
+		if result.nginx {
+			behindNginx = result.nginxSection()
+			continue
 		}
-		row := []string{result.title, cell(round.baselineUnits, 2), cell(round.pluginUnits, 2), cell(round.speedup, 2)}
-		if result.target != nil {
-			must, goal := r.judge(result)
-			targets = append(targets, append(row, must, goal))
-		} else {
-			further = append(further, append(row, cell(round.pluginMicros, 0), cell(round.standardMicros, 0), cell(round.gapMicros, 0)))
-		}
-		for role := range roles {
-			of := func(figure func(sample) float64, decimals int) string {
-				return cell(func(r round) float64 { return figure(r.samples[role]) }, decimals)
-			}
-			servers = append(servers, []string{
-				result.title, role.String(), of(sample.cpuMicros, 1), of(sample.throughput, 0), of(sample.p99Millis, 2), of(sample.busyPercent, 0),
-			})
-		}
+		summary, added, servers = append(summary, result.summaryRow()), append(added, result.addedRow()), append(servers, result.serverRows()...)
 	}
 
 	var text strings.Builder
 	fmt.Fprintf(&text, "%s on %s/%s with %d cores. Figures are the median (lowest to highest) of %d rounds at scale %g.\n",
 		runtime.Version(), runtime.GOOS, runtime.GOARCH, len(cores), r.rounds, r.scale)
 	if len(rounds) > 0 {
-		fmt.Fprintf(&text, "CPU added to bare Caddy's is in units of one `ed25519.Verify`, which took %s µs.\n", spreadOf(rounds, round.unitMicros).format(1))
+		fmt.Fprintf(&text, "One `ed25519.Verify` took %s µs.\n", spreadOf(rounds, round.unitMicros).format(1))
 	}
 	if r.unpinned != nil {
 		fmt.Fprintf(&text, "Processes were not pinned to cores: %v.\n", r.unpinned)
@@ -63,30 +52,50 @@ func (r report) markdown() string {
 	for _, reason := range r.skipped {
 		fmt.Fprintf(&text, "Skipped: %s.\n", reason)
 	}
-	const common = "Case | Baseline adds | web_bot_auth adds | Throughput over the baseline's"
 	return text.String() +
-		targets.section("Targets", common+" | Must | Goal", targetsNote) +
-		further.section("Further cases", common+" | web_bot_auth adds, µs | Standard library, µs | Gap, µs", furtherNote) +
+		summary.section("Beside the peers", "Case | Bare Caddy | Baseline | web_bot_auth | Throughput over the baseline's", summaryNote) +
+		behindNginx +
+		added.section("CPU added to bare Caddy's", "Case | Baseline, in `ed25519.Verify`s | web_bot_auth, in `ed25519.Verify`s | web_bot_auth, µs | Standard library, µs", addedNote) +
 		servers.section("Each server", "Case | Server | CPU per request, µs | Requests a second | p99, ms | Busy, %", serversNote)
 }
 
-// judge compares a result with its target.
-func (r report) judge(res result) (must, goal string) {
-	added := spreadOf(res.rounds, round.pluginUnits)
-	if res.target.goal > 0 {
-		goal = added.against(res.target.goal)
+func (r result) cell(figure func(round) float64, decimals int) string {
+	return spreadOf(r.rounds, figure).format(decimals)
+}
+
+func (r result) summaryRow() []string {
+	row := []string{r.title}
+	for role := range roles {
+		row = append(row, fmt.Sprintf("%.1f µs, %.0f/s", r.of(role, sample.cpuMicros).median, r.of(role, sample.throughput).median))
 	}
-	other := slices.IndexFunc(r.results, func(other result) bool { return other.name == res.target.mustMatch })
-	switch {
-	case res.target.unresolved:
-		return "too small to resolve", goal
-	case res.target.mustMatch == "":
-		return added.against(res.target.must), goal
-	case other < 0:
-		return "needs the case " + res.target.mustMatch, goal
-	default:
-		return "as " + res.target.mustMatch + ", " + added.against(spreadOf(r.results[other].rounds, round.pluginUnits).median), goal
+	return append(row, r.cell(round.speedup, 2))
+}
+
+func (r result) addedRow() []string {
+	return []string{r.title, r.cell(round.baselineUnits, 2), r.cell(round.pluginUnits, 2), r.cell(round.pluginMicros, 1), r.cell(round.standardMicros, 0)}
+}
+
+func (r result) serverRows() (rows table) {
+	for role := range roles {
+		rows = append(rows, []string{
+			r.title, role.String(), r.of(role, sample.cpuMicros).format(1), r.of(role, sample.throughput).format(0),
+			r.of(role, sample.p99Millis).format(2), r.of(role, sample.busyPercent).format(0),
+		})
 	}
+	return rows
+}
+
+func (r result) nginxSection() string {
+	row := func(service string, of role) []string {
+		return []string{
+			service, r.of(of, sample.nginxMicros).format(1), r.of(of, sample.cpuMicros).format(1),
+			r.of(of, sample.throughput).format(0), r.of(of, sample.busyPercent).format(0),
+		}
+	}
+	note := fmt.Sprintf("nginx serves a small file, and shares one core with the service. web_bot_auth adds %s µs to bare Caddy's answer,\nwhich is %s percent of that, or %s `ed25519.Verify`s.",
+		r.cell(round.pluginMicros, 1), r.cell(round.pluginPercent, 1), r.cell(round.pluginUnits, 2))
+	return table{row("None", baseline), row("Bare Caddy", bare), row("web_bot_auth, with everything on", plugin)}.
+		section(r.title, "Service | nginx's CPU, µs | The service's CPU, µs | Requests a second | Busy, %", note)
 }
 
 type table [][]string

@@ -3,14 +3,12 @@ package main
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"time"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
 )
@@ -22,28 +20,35 @@ type rig struct {
 	*traffic
 	dir         string
 	replayStore string
+	dns         *testbot.DNS // knows no names
 	servers     [roles]*server
 	children    []*exec.Cmd
 }
 
-// A server is one Caddy process, and the connections to it.
+// A server is one Caddy process, any nginx in front of it, and the connections to the first of them.
 type server struct {
 	role        role
 	port, admin int
+	entrance    int // the port that takes the load
+	nginx       *os.Process
 	stdin       io.Writer
 	stdout      io.Reader
 	connections []connection
 }
 
 func newRig(s scenario) *rig {
-	return &rig{traffic: newTraffic(s), dir: testbot.Must(os.MkdirTemp("", "webbotauth-bench"))}
+	return &rig{traffic: newTraffic(s), dns: testbot.NewDNS(), dir: testbot.Must(os.MkdirTemp("", "webbotauth-bench"))}
 }
 
-func (r *rig) caFile() string  { return filepath.Join(r.dir, "ca.pem") }
-func (r *rig) logFile() string { return filepath.Join(r.dir, "log") }
+func (r *rig) caFile() string     { return filepath.Join(r.dir, "ca.pem") }
+func (r *rig) robotsFile() string { return filepath.Join(r.dir, "robots.txt") }
+func (r *rig) logFile() string    { return filepath.Join(r.dir, "log") }
 
 func (r *rig) start(ctx context.Context) error {
 	if err := os.WriteFile(r.caFile(), ca.PEM(), 0o600); err != nil {
+		return err
+	}
+	if err := os.WriteFile(r.robotsFile(), []byte(robotsTxt), 0o600); err != nil {
 		return err
 	}
 	if r.redis {
@@ -55,9 +60,15 @@ func (r *rig) start(ctx context.Context) error {
 		}
 	}
 	for role := range roles {
-		r.servers[role] = &server{role: role, port: testbot.FreePort(), admin: testbot.FreePort()}
-		if err := r.startCaddy(ctx, r.servers[role]); err != nil {
+		s := &server{role: role, port: testbot.FreePort(), admin: testbot.FreePort()}
+		r.servers[role], s.entrance = s, s.port
+		if err := r.startCaddy(ctx, s); err != nil {
 			return fmt.Errorf("starting %s: %w", role, err)
+		}
+		if r.nginx {
+			if err := r.startNginx(ctx, s); err != nil {
+				return fmt.Errorf("starting nginx: %w", err)
+			}
 		}
 	}
 	return r.servers[plugin].awaitKeySets(ctx, r.agents)
@@ -69,7 +80,9 @@ func (r *rig) startCaddy(ctx context.Context, s *server) error {
 		return err
 	}
 	cmd := exec.CommandContext(ctx, testbot.Must(os.Executable()), "run", "--config", config)
-	cmd.Env = append(os.Environ(), asCaddy+"=1", fmt.Sprint("GOMAXPROCS=", r.cores), "XDG_DATA_HOME="+r.dir, "XDG_CONFIG_HOME="+r.dir)
+	home := filepath.Join(r.dir, fmt.Sprint("caddy-", s.port))
+	cmd.Env = append(os.Environ(), asCaddy+"=1", fmt.Sprint("GOMAXPROCS=", r.cores),
+		"XDG_DATA_HOME="+home+"/data", "XDG_CONFIG_HOME="+home+"/config", "XDG_CACHE_HOME="+home+"/cache")
 	s.stdin, s.stdout = testbot.Must(cmd.StdinPipe()), testbot.Must(cmd.StdoutPipe())
 	return r.spawn(cmd, cores[:min(r.cores, len(cores))], s.port)
 }
@@ -93,7 +106,7 @@ func (r *rig) spawn(cmd *exec.Cmd, cores []int, port int) error {
 // long before their first request.
 func (r *rig) connect(ctx context.Context, s *server) error {
 	for len(s.connections) < r.connections {
-		c, err := dial(ctx, loopback(s.port), r.http2)
+		c, err := dial(ctx, loopback(s.entrance), r.http2)
 		if err != nil {
 			return err
 		}
@@ -121,12 +134,18 @@ func (r *rig) stop() {
 		}
 	}
 	r.directory.Close()
+	r.dns.Close()
 	_ = os.RemoveAll(r.dir)
 }
 
 // cpuTime asks the server how much CPU it has used.
-func (s *server) cpuTime() (used time.Duration, err error) {
-	_, sent := fmt.Fprintln(s.stdin)
-	_, received := fmt.Fscanln(s.stdout, &used)
-	return used, errors.Join(sent, received)
+func (s *server) cpuTime() (used cpu, err error) {
+	if _, err := fmt.Fprintln(s.stdin); err != nil {
+		return used, err
+	}
+	if _, err := fmt.Fscanln(s.stdout, &used.caddy); err != nil || s.nginx == nil {
+		return used, err
+	}
+	used.nginx, err = cpuTimeOf(s.nginx)
+	return used, err
 }

@@ -14,18 +14,19 @@ import (
 )
 
 // The valid signatures after which internal/edtable gives a key a table.
-const compactTablePrice, wideTablePrice = 64, 1024
+const compactTableThreshold, wideTableThreshold = 64, 1024
 
 // A scenario is one case. The zero value is fresh Ed25519 signatures with nonces, from one agent
 // in steady use, over HTTP/1.1 to one core.
 type scenario struct {
 	name, title string
-	target      *target // nil for the further cases
 
 	// sign replaces [testbot.Signature.Apply], to change a valid signature or its request.
 	sign func(*testbot.Signature, *http.Request)
 	// outcome is the plugin's reason or status, if that is not "verified".
 	outcome string
+	// visitors, if there are any, send the requests in turn, to a site that has every feature on.
+	visitors []visitor
 
 	requests    int // in a round
 	connections int
@@ -38,25 +39,18 @@ type scenario struct {
 	cold   bool // there are so many agents that no key earns a table
 	http2  bool
 	redis  bool
-}
-
-// A target limits the CPU added, in verifications. Zero is no limit.
-type target struct {
-	must, goal float64
-	mustMatch  string // must is what this other case measured
-	unresolved bool   // too small to measure between processes
+	nginx  bool // nginx takes the requests, and Caddy is its forward-auth service
 }
 
 var scenarios = []scenario{
-	{name: "fresh", title: "Fresh Ed25519 signature with a nonce", target: &target{must: 0.48, goal: 0.38}},
-	{name: "reused", title: "Reused signature without a nonce", target: &target{must: 0.12, goal: 0.08}, sign: omitNonce, reused: true},
-	{name: "forged", title: "Forged signature for a known key", target: &target{mustMatch: "fresh"}, sign: forge, outcome: string(reason.BadSignature)},
-	{name: "expired", title: "Expired", target: &target{must: 0.15}, sign: backdate, outcome: string(reason.Expired)},
-	{name: "malformed", title: "Malformed", target: &target{must: 0.15}, sign: truncate, outcome: string(reason.Malformed)},
-	{name: "unlisted", title: "Unlisted agent", target: &target{must: 0.15}, sign: signAsStranger, outcome: string(reason.UnknownAgent)},
-	{name: "unsigned", title: "Unsigned", target: &target{unresolved: true}, sign: func(*testbot.Signature, *http.Request) {}, outcome: string(verifier.Unsigned)},
-	{name: "cold", title: "Cold key", target: &target{must: 1.2}, cold: true},
-
+	{name: "fresh", title: "Fresh Ed25519 signature with a nonce"},
+	{name: "reused", title: "Reused signature without a nonce", sign: omitNonce, reused: true},
+	{name: "forged", title: "Forged signature for a known key", sign: forge, outcome: string(reason.BadSignature)},
+	{name: "expired", title: "Expired", sign: backdate, outcome: string(reason.Expired)},
+	{name: "malformed", title: "Malformed", sign: truncate, outcome: string(reason.Malformed)},
+	{name: "unlisted", title: "Unlisted agent", sign: signAsStranger, outcome: string(reason.UnknownAgent)},
+	{name: "unsigned", title: "Unsigned", sign: func(*testbot.Signature, *http.Request) {}, outcome: string(verifier.Unsigned)},
+	{name: "cold", title: "Cold key", cold: true},
 	{name: "http2", title: "HTTP/2 over TLS", http2: true},
 	{name: "cores", title: "Two cores", cores: 2},
 	{name: "keys", title: "1,000 active keys", agents: 1000},
@@ -66,7 +60,9 @@ var scenarios = []scenario{
 	{name: "rsa-pkcs1", title: "RSA PKCS #1 v1.5, 2048 bits", algorithm: httpsig.RSAPKCS1, requests: 1500},
 	{name: "components", title: "64 components", sign: cover64, requests: 2500},
 	{name: "digest", title: "10 MiB body with a digest", bodyBytes: 10 << 20, requests: 24, connections: 4},
-	{name: "redis", title: "Redis replay store", redis: true, requests: 5000},
+	{name: "redis", title: "Redis replay store", redis: true},
+	{name: "mix", title: "Mixed traffic, with everything on", visitors: mix(), requests: 20_000},
+	{name: "nginx", title: "A browser, through nginx", visitors: []visitor{browser}, nginx: true, requests: 20_000},
 }
 
 func scenarioNames() string {
@@ -82,26 +78,37 @@ func (s scenario) complete(o options) scenario {
 	if s.sign == nil {
 		s.sign = signValidly
 	}
-	s.outcome = cmp.Or(s.outcome, string(verifier.Verified))
+	s.outcome = cmp.Or(s.outcome, verified)
 	s.algorithm = cmp.Or(s.algorithm, httpsig.Ed25519)
 	s.cores, s.agents, s.connections = cmp.Or(s.cores, 1), cmp.Or(s.agents, 1), cmp.Or(s.connections, 16)
-	s.requests = max(s.connections, int(float64(cmp.Or(s.requests, 8000))*o.scale))
+	s.requests = max(s.connections, int(float64(cmp.Or(s.requests, 6000))*o.scale))
 	if s.cold {
 		rounds := 1 + o.rounds // one warms up
 		if o.profiles != "" {
 			rounds += o.rounds
 		}
-		s.agents = rounds*s.requests/(compactTablePrice-1) + 1
+		s.agents = rounds*s.requests/(compactTableThreshold-1) + 1
 	}
 	return s
 }
 
 // priming returns how many valid signatures put the scenario's keys in steady use.
 func (s scenario) priming() int {
-	if s.cold || s.algorithm != httpsig.Ed25519 {
+	if s.cold || s.nginx || s.algorithm != httpsig.Ed25519 {
 		return 0
 	}
-	return max(wideTablePrice, s.agents*compactTablePrice)
+	return max(wideTableThreshold, s.agents*compactTableThreshold)
+}
+
+// program is what the scenario needs on PATH, if anything.
+func (s scenario) program() string {
+	switch {
+	case s.redis:
+		return redisProgram
+	case s.nginx:
+		return nginxProgram
+	}
+	return ""
 }
 
 // stranger is a key that no directory publishes.

@@ -14,9 +14,12 @@ import (
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/agents"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
+	"github.com/caddy-web-bot-auth/webbotauth/verifier"
 )
 
 const siteHost = "bench.test"
+
+const verified = string(verifier.Verified)
 
 var ca = testbot.NewCA()
 
@@ -31,6 +34,7 @@ type traffic struct {
 	directory     *testbot.Bot
 	signers       []agent
 	signed        int
+	visited       int
 	body          []byte
 	contentDigest string
 }
@@ -59,19 +63,22 @@ func newTraffic(s scenario) *traffic {
 
 // batch returns n of the scenario's requests.
 func (t *traffic) batch(n int) []request {
-	if t.reused {
-		return slices.Repeat([]request{t.next(t.sign, t.body)}, n)
+	switch {
+	case t.visitors != nil:
+		return generate(n, t.nextVisit)
+	case t.reused:
+		return slices.Repeat([]request{t.next(t.sign, t.outcome, t.body)}, n)
 	}
-	return generate(n, func() request { return t.next(t.sign, t.body) })
+	return generate(n, func() request { return t.next(t.sign, t.outcome, t.body) })
 }
 
 // valid returns n plain requests that verify, whatever the scenario.
 func (t *traffic) valid(n int) []request {
-	return generate(n, func() request { return t.next(signValidly, nil) })
+	return generate(n, func() request { return t.next(signValidly, verified, nil) })
 }
 
 // next has the components, the lifetime and the 86-character nonce of ChatGPT's requests.
-func (t *traffic) next(sign func(*testbot.Signature, *http.Request), body []byte) request {
+func (t *traffic) next(sign func(*testbot.Signature, *http.Request), outcome string, body []byte) request {
 	a := t.signers[t.signed%len(t.signers)]
 	t.signed++
 	signature := testbot.NewSignature(a.key, strconv.Quote(a.url)).Cover("@method", "@path").Valid(0, time.Hour).
@@ -87,7 +94,13 @@ func (t *traffic) next(sign func(*testbot.Signature, *http.Request), body []byte
 		signature.Cover("content-digest")
 	}
 	sign(signature, r)
-	return request{r, body}
+
+	// The plugin only labels these requests, where the baseline refuses them.
+	statuses := [roles]int{http.StatusOK, http.StatusOK, http.StatusOK}
+	if outcome != verified {
+		statuses[baseline] = http.StatusUnauthorized
+	}
+	return request{r, body, outcome, statuses}
 }
 
 func generate[T any](n int, next func() T) []T {
