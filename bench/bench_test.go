@@ -72,8 +72,8 @@ func TestVisitorsClaimOnlyAmendedCrawlers(t *testing.T) {
 
 func TestWrongVerdictsFailTheRun(t *testing.T) {
 	for want, s := range map[string]scenario{
-		// The baseline accepts replays, so only the plugin's counters show these.
-		"1 of 40 requests were verified":               {reused: true},
+		// The baseline accepts replays, so only the plugin's counters show these. A GET may be repeated, so this is a POST.
+		"1 of 40 requests were verified":               {reused: true, bodyBytes: 1},
 		"0 of 40 requests were expired":                {sign: forge, outcome: "expired"},
 		"baseline: a response has status 401, not 200": {sign: forge},
 		"baseline: a response has status 200, not 401": {outcome: "missing_parameter", sign: func(s *testbot.Signature, r *http.Request) {
