@@ -174,7 +174,8 @@ func TestCrawlerCannotChooseItsAddress(t *testing.T) {
 			{"only other headers", trustedProxy, others, "unknown_client"},
 			{"an entry in front", trustedProxy, []string{xff, onTheList + ", " + unproved}, "unknown_client"},
 			{"a line in front", trustedProxy, []string{xff, onTheList, xff, unproved}, "unknown_client"},
-			{"a proxy's address in front", trustedProxy, []string{xff, onTheList + ", " + trustedProxy + ", " + unproved}, "impostor"},
+			{"a proxy's address in front", trustedProxy, []string{xff, onTheList + ", " + trustedProxy + ", " + unproved}, "unknown_client"},
+			{"a fake behind two proxies", trustedProxy, []string{xff, unproved + ", " + trustedProxy + ", " + remotePeer}, "impostor"},
 			{"an unreadable entry", trustedProxy, []string{xff, onTheList + ", unknown"}, "unknown_client"},
 			{"an empty entry", trustedProxy, []string{xff, onTheList + ","}, "unknown_client"},
 		} {

@@ -19,8 +19,9 @@ type Client struct {
 	// Forwards is set if the client in turn claims to forward the request for someone else, as a CDN
 	// does that is not a trusted proxy.
 	Forwards bool
-	// Behind is the address that it claims to forward for, if that can be read. It proves nothing.
-	Behind netip.Addr
+	// Behind is the address that it claims to forward for, and Origin is the one at which that chain
+	// claims to start. Each is invalid if it cannot be read, and neither proves anything.
+	Behind, Origin netip.Addr
 }
 
 // Proxies describes the proxies in front of a server.
@@ -45,7 +46,8 @@ func (p *Proxies) Client(r *http.Request, peerIsTrusted bool) Client {
 	if isInclude(r) {
 		return Client{}
 	}
-	hops := hops{lines: p.forwarded(r.Header)}
+	lines := p.forwarded(r.Header)
+	hops := hops{all: lines, lines: lines}
 	if !peerIsTrusted {
 		return hops.behind(Peer(r))
 	}
@@ -79,6 +81,7 @@ func (p *Proxies) forwarded(header http.Header) []string {
 
 // hops reads the entries of a forwarding header from right to left.
 type hops struct {
+	all     []string
 	lines   []string // that have not been started
 	rest    string   // of the line that has
 	started bool
@@ -93,9 +96,13 @@ func (h *hops) next() netip.Addr {
 		h.rest, h.lines = h.lines[last], h.lines[:last]
 	}
 	comma := strings.LastIndexByte(h.rest, ',')
-	entry := strings.Trim(h.rest[comma+1:], " \t")
+	entry := h.rest[comma+1:]
 	h.rest, h.started = h.rest[:max(comma, 0)], comma >= 0
+	return parseEntry(entry)
+}
 
+func parseEntry(entry string) netip.Addr {
+	entry = strings.Trim(entry, " \t")
 	if addr, err := netip.ParseAddr(entry); err == nil {
 		return plain(addr)
 	}
@@ -108,7 +115,8 @@ func (h *hops) behind(addr netip.Addr) Client {
 	if h.done() {
 		return Client{Addr: addr}
 	}
-	return Client{Addr: addr, Forwards: true, Behind: h.next()}
+	first, _, _ := strings.Cut(h.all[0], ",")
+	return Client{Addr: addr, Forwards: true, Behind: h.next(), Origin: parseEntry(first)}
 }
 
 func plain(addr netip.Addr) netip.Addr { return addr.Unmap().WithZone("") }
@@ -122,6 +130,16 @@ var PrivateRanges = []netip.Prefix{
 
 // Private reports whether addr is in one of the [PrivateRanges].
 func Private(addr netip.Addr) bool { return Within(PrivateRanges, plain(addr)) }
+
+// standIns are the addresses that a proxy or a translator puts in the place of a client's own: the
+// unspecified ones, the reserved IPv4 range that Cloudflare gives to IPv6 clients, and those of NAT64.
+var standIns = []netip.Prefix{
+	netip.MustParsePrefix("0.0.0.0/8"), netip.MustParsePrefix("::/128"), netip.MustParsePrefix("240.0.0.0/4"),
+	netip.MustParsePrefix("64:ff9b::/96"), netip.MustParsePrefix("64:ff9b:1::/48"),
+}
+
+// StandIn reports whether addr is no client's own, but stands for an address that is not known.
+func StandIn(addr netip.Addr) bool { return Within(standIns, plain(addr)) }
 
 // Within reports whether addr is in one of a few ranges.
 func Within(ranges []netip.Prefix, addr netip.Addr) bool {

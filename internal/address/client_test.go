@@ -46,7 +46,7 @@ func naiveClient(lines []string, peerIsTrusted bool) Client {
 	case at == len(chain)-1:
 		return Client{Addr: chain[at]}
 	}
-	return Client{Addr: chain[at], Forwards: true, Behind: chain[at+1]}
+	return Client{Addr: chain[at], Forwards: true, Behind: chain[at+1], Origin: chain[len(chain)-1]}
 }
 
 func checkClient(t rapid.TB, lines []string, peerIsTrusted bool) {

@@ -2,8 +2,10 @@
 package crawler
 
 import (
+	"cmp"
 	"context"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/address"
@@ -55,18 +57,22 @@ func (c *Crawler) Prove(ctx context.Context, client address.Client) (Evidence, r
 	if address.Private(client.Addr) {
 		return None, reason.UnknownClient.Because("the client's address is private")
 	}
-	if client.Behind.IsValid() {
+	if address.StandIn(client.Addr) {
+		return None, reason.UnknownClient.Because("a proxy or a translator has replaced the client's address")
+	}
+	// Anyone can write these addresses, so they never prove the bot. They only keep us from accusing.
+	for _, forwarded := range slices.Compact([]netip.Addr{client.Behind, client.Origin}) {
+		if !forwarded.IsValid() {
+			continue
+		}
 		if doubt == noDNSAnswer {
 			ctx = noWait // The request has waited for DNS once already.
 		}
-		// Anyone can write this address, so it never proves the bot. It only keeps us from accusing.
-		behind, doubtBehind := c.lookUp(ctx, client.Addr, client.Behind)
+		behind, doubtBehind := c.lookUp(ctx, client.Addr, forwarded)
 		if behind != None {
 			return None, reason.UnknownClient.Because("the bot's address was forwarded by a proxy that is not trusted")
 		}
-		if doubt == "" {
-			doubt = doubtBehind
-		}
+		doubt = cmp.Or(doubtBehind, doubt)
 	}
 	switch {
 	case doubt != "":
