@@ -182,6 +182,7 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 	}
 	h.errorRoutes = h.server.HasErrorRoutes(ctx)
 	h.server.WrapErrorRoutes(errorGuard{})
+	caddyserver.WrapSubrouteErrors(ctx, errorGuard{inSubroute: true})
 	h.keystore.add(h)
 	return nil
 }
@@ -207,12 +208,15 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 
 // errorGuard does for handle_errors what the handler does for other routes. It keeps a verified bot's
 // page out of shared caches, and a signature out of the error log.
-type errorGuard struct{}
+type errorGuard struct {
+	// inSubroute is set for the error routes of a subroute, whose own errors may reach further routes.
+	inSubroute bool
+}
 
 // CaddyModule names the guard in Caddy's metrics. It is not registered, since no config may list it.
 func (errorGuard) CaddyModule() caddy.ModuleInfo { return Handler{}.CaddyModule() }
 
-func (errorGuard) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
+func (g errorGuard) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
 	res := resultOf(r)
 	if res == nil {
 		return next.ServeHTTP(w, r)
@@ -223,7 +227,7 @@ func (errorGuard) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 		w = writer
 	}
 	err := next.ServeHTTP(w, r)
-	if err == nil || r.Header["Signature"] == nil {
+	if err == nil || g.inSubroute || r.Header["Signature"] == nil {
 		return err
 	}
 	first, _ := r.Context().Value(caddyhttp.ErrorCtxKey).(error)

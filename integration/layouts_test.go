@@ -38,6 +38,18 @@ func TestErrorPagesBehindANamedRoute(t *testing.T) {
 	}
 }
 
+func TestErrorRoutesOfASubroute(t *testing.T) {
+	r, bot := newRig(t), newBot(t)
+	config := testbot.Must(adapt(r.caddyfile(fmt.Sprintf("https://a.test {\nimport tls\nweb_bot_auth {\nagent bot %s\n}\nerror 404\n}", bot.URL))))
+	const subroute = `"handler":"subroute",`
+	const page = `"errors":{"routes":[{"handle":[{"handler":"static_response","body":"{http.webbotauth.name}","headers":{"Cache-Control":["public"]}}]}]},`
+	if err := r.loadJSON([]byte(strings.Replace(string(config), subroute, page+subroute, 1))); err != nil {
+		t.Fatal(err)
+	}
+	got := r.do(bot.Signature().Apply(home()))
+	equal(t, "the page", got.body+" "+cacheDirectives(got.header), "bot private")
+}
+
 func TestHandlerAmongTheErrorRoutes(t *testing.T) {
 	r, bot := newRig(t), newBot(t)
 	r.global = "metrics"

@@ -18,17 +18,17 @@ func (v *Verifier) warnOfSite(r *http.Request, request *signature.Request) {
 		})
 	case site.PlainHTTP:
 		v.warned.plainHTTP.Do(func() {
-			logger.Warn("a signed request came over plain HTTP; serve HTTPS, list your load balancer in trusted_proxies, or set allow_http", "remote_addr", r.RemoteAddr)
+			logger.Warn("a signed request came over plain HTTP; serve HTTPS, list your load balancer in trusted_proxies, or set allow_http (in Go, Config.TrustedProxies or AllowHTTP)", "remote_addr", r.RemoteAddr)
 		})
 	case site.OtherRequest:
 		v.warned.otherRequest.Do(func() {
-			logger.Warn("a signed request's X-Forwarded-Method or X-Forwarded-Uri describes another request, so it is not verified; to answer another proxy's subrequests, set forward_auth", "remote_addr", r.RemoteAddr)
+			logger.Warn("a signed request's X-Forwarded-Method or X-Forwarded-Uri describes another request, so it is not verified; to answer another proxy's subrequests, set forward_auth (Config.ForwardAuth in Go)", "remote_addr", r.RemoteAddr)
 		})
 	}
 }
 
 func (v *Verifier) warnOfUnknownClient(r *http.Request) {
 	v.warned.unknownClient.Do(func() {
-		v.store.logger.Warn("a crawler cannot be verified, because the client's address is unknown or private, or seems to be a proxy's; if a proxy or CDN is in front of this server, list it in trusted_proxies", "remote_addr", r.RemoteAddr)
+		v.store.logger.Warn("a crawler cannot be verified, because the client's address is unknown or private, or seems to be a proxy's; if a proxy or CDN is in front of this server, list it in trusted_proxies (Config.TrustedProxies in Go)", "remote_addr", r.RemoteAddr)
 	})
 }

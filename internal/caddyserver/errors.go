@@ -48,6 +48,20 @@ func (s *Server) wrapErrorSubroutes(handler caddyhttp.MiddlewareHandler) {
 	}
 }
 
+// WrapSubrouteErrors puts a handler in front of the error routes of each subroute around the module
+// that is being provisioned, unless it is there already. Only a JSON config can have such routes.
+func WrapSubrouteErrors(ctx caddy.Context, handler caddyhttp.MiddlewareHandler) {
+	for _, module := range ctx.Modules() {
+		subroute, ok := module.(*caddyhttp.Subroute)
+		if !ok || subroute.Errors == nil || len(subroute.Errors.Routes) == 0 || !unprovisioned(subroute.Routes) {
+			continue
+		}
+		if !slices.Contains(subroute.Errors.Routes[0].Handlers, handler) {
+			subroute.Errors.Routes = prepend(handler, subroute.Errors.Routes)
+		}
+	}
+}
+
 // unprovisioned reports whether Caddy has yet to finish any of the routes, whose JSON it then drops.
 func unprovisioned(routes caddyhttp.RouteList) bool {
 	// The last route is the last to be finished, so the search usually ends at once.
