@@ -3,29 +3,45 @@ package address
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
-
-	"github.com/gaissmai/bart"
 )
 
 // Ranges is a set of addresses. It never changes, so it is safe for concurrent use, and nil is empty.
 type Ranges struct {
-	table   bart.Lite
-	skipped string
+	// outermost is sorted, and none of its prefixes contains another. A trie would be a little
+	// quicker, but whoever publishes a list could make it take sixty times the list's size.
+	outermost []netip.Prefix
+	distinct  int
+	skipped   string
 }
 
 // NewRanges returns the set of addresses in any of the prefixes.
 func NewRanges(prefixes []netip.Prefix) *Ranges {
-	r := new(Ranges)
-	for _, prefix := range prefixes {
-		r.table.Insert(plainPrefix(prefix))
+	sorted := make([]netip.Prefix, len(prefixes))
+	for i, prefix := range prefixes {
+		sorted[i] = plainPrefix(prefix)
+	}
+	slices.SortFunc(sorted, netip.Prefix.Compare)
+	sorted = slices.Compact(sorted)
+
+	r := &Ranges{distinct: len(sorted)}
+	for _, prefix := range sorted {
+		if last := len(r.outermost) - 1; last < 0 || !r.outermost[last].Contains(prefix.Addr()) {
+			r.outermost = append(r.outermost, prefix)
+		}
 	}
 	return r
 }
 
 // Contains reports whether addr is in the set. An IPv4-mapped address counts as its IPv4 form.
 func (r *Ranges) Contains(addr netip.Addr) bool {
-	return r != nil && r.table.Contains(plain(addr))
+	if r == nil {
+		return false
+	}
+	addr = plain(addr)
+	i, isFirst := slices.BinarySearchFunc(r.outermost, addr, func(p netip.Prefix, addr netip.Addr) int { return p.Addr().Compare(addr) })
+	return isFirst || (i > 0 && r.outermost[i-1].Contains(addr))
 }
 
 // Len returns the number of distinct prefixes.
@@ -33,7 +49,7 @@ func (r *Ranges) Len() int {
 	if r == nil {
 		return 0
 	}
-	return r.table.Size()
+	return r.distinct
 }
 
 // Skipped describes the entries of the list that were left out. It is empty if there were none.
