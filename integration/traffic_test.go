@@ -1,14 +1,17 @@
 package integration
 
 import (
+	"crypto/x509"
 	"encoding/json"
 	"fmt"
 	"io/fs"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -338,6 +341,38 @@ func TestExplainLeavesTheServerAlone(t *testing.T) {
 
 	r.serve("agent bot %s\nnonce required", bot.URL)
 	r.expect("verified", signature.Apply(home()))
+}
+
+func TestExplainLeavesTLSAlone(t *testing.T) {
+	r, bot := newRig(t), newBot(t)
+	var asked atomic.Int32
+	outside := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { asked.Add(1) }))
+	defer outside.Close()
+	leaf := ca.Issue(&x509.Certificate{DNSNames: []string{"a.test"}, OCSPServer: []string{outside.URL}})
+	r.write("stapled.pem", append(testbot.Bundle(leaf), ca.PEM()...))
+	// Only the certificate makes a.test this site's host. Caddy reads the names of fields in any letter case.
+	config := r.write("caddy.json", []byte(strings.NewReplacer("DIR", r.dir, "OUTSIDE", outside.Listener.Addr().String(), "BOT", bot.URL).Replace(`{"apps": {
+		"web_bot_auth": {"ca_file": "DIR/ca.pem"},
+		"tls": {"certificates": {"load_files": [{"certificate": "DIR/stapled.pem", "key": "DIR/stapled.pem"}]}},
+		"http": {"servers": {"site": {
+			"listen": [":443"],
+			"tls_connection_policies": [{
+				"insecure_secrets_log": "DIR/secrets.log",
+				"client_authentication": {"ca": {"provider": "http", "endpoints": ["http://OUTSIDE"]}}
+			}],
+			"routes": [{"Handle": [
+				{"handler": "web_bot_auth", "agents": [{"name": "bot", "url": "BOT"}]},
+				{"handler": "reverse_proxy", "upstreams": [{"dial": "OUTSIDE"}]}
+			]}]
+		}}}
+	}}`)))
+	var raw strings.Builder
+	equal(t, "writing", bot.Signature().Apply(home()).Write(&raw), nil)
+	got, _ := r.explainLine(raw.String(), "--config", config)
+	equal(t, "status", got.Status, "verified")
+	equal(t, "requests to the OCSP responder, the trust pool and the upstream", asked.Load(), 0)
+	_, err := os.Stat(filepath.Join(r.dir, "secrets.log"))
+	equal(t, "the log of secrets is absent", os.IsNotExist(err), true)
 }
 
 func TestStatusOfKnownTraffic(t *testing.T) {
