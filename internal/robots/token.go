@@ -20,6 +20,10 @@ var (
 	asWholeName = regexp.MustCompile(`(?i)(^|compatible; ?)(` + strings.Join(commonWords, "|") + `)($|[/;)]| \()`)
 )
 
+// deviceName matches the rest of the comment in which Android names a device. Lists of bad bots have
+// words such as Titan, Zeus and Cosmos, and so do phones. A bot's own name follows "compatible".
+var deviceName = regexp.MustCompile(`Android\b[^)]*?(compatible|\)|$)`)
+
 // Key returns the name by which a product token, or the value of a User-agent line, is compared:
 // in lower case, and without a version or comment. It is empty if the text names nothing.
 func Key(token string) string { return string(appendKey(nil, token)) }
@@ -33,6 +37,10 @@ func appendKey(key []byte, token string) []byte {
 		if token[i] != ' ' {
 			end = i + 1
 		}
+	}
+	// "Googlebot 2.1" names Googlebot, as it does for Google.
+	if name := strings.TrimRight(token[:end], "0123456789."); strings.HasSuffix(name, " ") {
+		end = len(strings.TrimRight(name, " "))
 	}
 	for _, b := range []byte(token[:end]) {
 		if 'A' <= b && b <= 'Z' {
@@ -50,8 +58,12 @@ func (f *File) Policy(token string) *Policy {
 }
 
 // PolicyOfSender returns the rules for the first product token in a User-Agent header that a group
-// names, or nil if there is none. The tokens that people's browsers and apps send never count.
+// names, or nil if there is none. The tokens that people's browsers, apps and phones send never count.
 func (f *File) PolicyOfSender(userAgent string) *Policy {
+	if _, found := f.senders.Find(userAgent); !found {
+		return nil // Nearly every person's request ends here.
+	}
+	userAgent = deviceName.ReplaceAllString(userAgent, "Android $1")
 	common := ""
 	for key := range f.senders.All(userAgent) {
 		if !slices.Contains(commonWords, key) {

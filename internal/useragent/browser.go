@@ -12,6 +12,7 @@ var browserTokens = strings.Fields(`
 	chrome chromium crios safari firefox fxios focus edge edg edga edgios msie iemobile opera opr opx opt
 	brave vivaldi samsungbrowser ucbrowser yabrowser miuibrowser huaweibrowser qqbrowser mqqbrowser
 	silk whale duckduckgo ddg ecosia seamonkey palemoon waterfox konqueror epiphany lynx links w3m
+	liebaofast mb2345browser kinza minefield
 	windows nt win32 win64 wow64 x64 x11 x86_64 linux ubuntu fedora cros android dalvik macintosh intel mac os x
 	iphone ipad ipod ios cpu darwin cfnetwork
 	google gsa apple microsoft samsung huawei yandex baidu sogou naver yahoo bing
