@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net/http"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/claims"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/memo"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/status"
 	"github.com/caddy-web-bot-auth/webbotauth/verifier"
 	"github.com/caddy-web-bot-auth/webbotauth/verifier/reason"
@@ -28,6 +30,54 @@ type stats struct {
 	duration                             prometheus.Histogram
 	unlisted                             claims.Counter
 	failures                             status.Failures
+	outcomes                             *memo.Memo[outcomeKey, outcome]
+}
+
+// outcome is a verdict with its counters. A bot's requests mostly get the same verdict, so they
+// share one outcome, which saves each of them a copy and the search for those counters.
+type outcome struct {
+	verdict verifier.Verdict
+	// The counters are found when they are first needed, so that a verdict which a later handler
+	// replaces leaves no series behind.
+	find               sync.Once
+	requests, verified prometheus.Counter
+}
+
+type outcomeKey struct {
+	name, agent, token string
+	reason             reason.Reason
+}
+
+// maxSharedText bounds the memory of the shared outcomes, whose text may come from requests.
+const maxSharedText = 512
+
+func (s *stats) outcomeOf(v *verifier.Verdict) *outcome {
+	key := outcomeKey{v.Claim.Name, v.Claim.Agent, v.Claim.Token, v.Reason}
+	if known := s.outcomes.Get(key); known != nil && known.verdict == *v {
+		return known
+	}
+	o := &outcome{verdict: *v}
+	if len(v.Detail)+len(v.Claim.Agent) <= maxSharedText {
+		s.outcomes.Put(key, o)
+	}
+	return o
+}
+
+// count adds a request to the outcome's counters.
+func (s *stats) count(o *outcome) {
+	o.find.Do(func() {
+		v := &o.verdict
+		if !v.Verified() {
+			o.requests = s.verdicts.WithLabelValues(v.Claim.Name, string(v.Status()), string(v.Reason))
+			return
+		}
+		// A signer without a name may claim any bot in its User-Agent, and is not verified as that bot.
+		o.requests, o.verified = s.verdicts.WithLabelValues(v.Name, string(verifier.Verified), ""), s.verified.WithLabelValues(v.Name, string(v.Method))
+	})
+	o.requests.Inc()
+	if o.verified != nil {
+		o.verified.Inc()
+	}
 }
 
 func newStats() *stats {
@@ -35,6 +85,7 @@ func newStats() *stats {
 		return prometheus.NewCounterVec(prometheus.CounterOpts{Name: metricPrefix + name, Help: help}, labels)
 	}
 	s := &stats{
+		outcomes: memo.New[outcomeKey, outcome](4096),
 		verdicts: counter("verdicts_total", "Requests by verdict. For one that is not verified, name is the known bot that it claimed to be.", "name", "status", "reason"),
 		verified: counter("verified_total", "Verified requests, by the proof that they offered.", "name", "method"),
 		actions:  counter("actions_total", "Requests that block, robots or limit objected to. Under observe they were not refused.", "name", "action", "refused"),
@@ -59,10 +110,7 @@ func (s *stats) record(r *http.Request, res *result) {
 		s.unsigned.Inc()
 		return
 	}
-	s.verdicts.WithLabelValues(v.Claim.Name, string(v.Status()), string(v.Reason)).Inc()
-	if v.Verified() {
-		s.verified.WithLabelValues(v.Name, string(v.Method)).Inc()
-	}
+	s.count(res.outcome)
 	if res.took > 0 {
 		s.duration.Observe(res.took.Seconds())
 	}

@@ -18,6 +18,8 @@ const resultVar = "web_bot_auth.result"
 type result struct {
 	handler *Handler
 	verdict *verifier.Verdict
+	// outcome holds the verdict, unless that is unsigned.
+	outcome *outcome
 	// decision is that of the last rule which objected to the request, or else allowed.
 	decision *access.Decision
 	history  verifier.History
@@ -63,7 +65,8 @@ func (h *Handler) verify(r *http.Request, res *result) {
 	}
 	res.handler, res.verdict = h, unsigned
 	if verdict.Status() != verifier.Unsigned {
-		res.verdict = new(verdict)
+		res.outcome = h.keystore.process.stats.outcomeOf(&verdict)
+		res.verdict = &res.outcome.verdict
 	}
 	if h.server.Logs != nil && (res.verdict != unsigned || signed || r.Header["Signature"] != nil || h.ForwardAuth) {
 		logResult(r, res)

@@ -55,6 +55,7 @@ func current(ctx context.Context, list *List) fetch.Status[address.Ranges] {
 	}
 	status := list.Get(noWait)
 	// The retries stop while the bot stays away, and its next request does not wait for one.
-	status.Usable = status.Value != nil && time.Since(status.FreshUntil) < maxStale
+	// A file that cannot be read proves nothing, since emptying or removing it is a way to revoke.
+	status.Usable = status.Value != nil && time.Since(status.FreshUntil) < maxStale && (status.Err == nil || agents.IsURL(list.Source()))
 	return status
 }

@@ -71,7 +71,7 @@ func originForm(target string) string {
 		return target
 	}
 	u, err := url.ParseRequestURI(target)
-	if err != nil {
+	if err != nil || target == "*" {
 		return "/" + target
 	}
 	u.Opaque = "" // A server takes a target such as "a:b" for the root.
