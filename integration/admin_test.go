@@ -194,3 +194,12 @@ verdicts_total{name="partner",reason="",status="verified"} 2`)
 	equal(t, "unlisted claims", fmt.Sprint(s.UnlistedClaims), "[{https://stranger.example/k 2}]")
 	equal(t, "the partner's verdicts", fmt.Sprint(s.Agents[1].Name, s.Agents[1].Verdicts), "partnermap[verified:2]")
 }
+
+func TestSignerWithoutANameIsNotCountedAsTheBotThatItClaims(t *testing.T) {
+	r, bot := newRig(t), newBot(t)
+	r.keystoreOpts = "allow_networks 127.0.0.1/32"
+	r.serve("discover\nagent acme {\nuser_agent AcmeBot\naddresses 203.0.113.0/24\n}")
+	equal(t, "claimed", r.expect("verified", bot.Signature().Apply(home("User-Agent", "AcmeBot/1.0"))).Claimed, "acme")
+	equal(t, "without a name", r.metric(`verdicts_total{name="",reason="",status="verified"}`), 1)
+	equal(t, "as the bot", r.metric(`verdicts_total{name="acme",reason="",status="verified"}`), 0)
+}
