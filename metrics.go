@@ -118,10 +118,11 @@ func (s *stats) record(r *http.Request, res *result) {
 		s.unlisted.Add(v.Claim.Agent)
 	}
 	if v.Reason != "" && v.Claim.Name != "" {
-		_, target, _ := res.handler.verifier.Target(r)
-		s.failures.Add(v.Claim.Name, status.Failure{
-			Time: time.Now(), Reason: v.Reason, Detail: v.Detail, Client: res.handler.verifier.ClientAddr(r),
-			Host: res.handler.hostOf(r), Path: (&httpsig.Message{Target: target}).Path(),
+		s.failures.Add(v.Claim.Name, v.Reason, time.Now(), func() status.Failure {
+			_, target, _ := res.handler.verifier.Target(r)
+			return status.Failure{
+				Detail: v.Detail, Client: res.handler.verifier.ClientAddr(r), Host: res.handler.hostOf(r), Path: (&httpsig.Message{Target: target}).Path(),
+			}
 		})
 	}
 }

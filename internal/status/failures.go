@@ -14,6 +14,7 @@ import (
 const (
 	failuresKept = 5
 	maxTextBytes = 200
+	maxPerSecond = 100
 )
 
 // Failure is a request that claimed a bot and was not verified. Its text comes from that request.
@@ -42,11 +43,15 @@ type recent struct {
 type ring struct {
 	failures [failuresKept]Failure
 	next     int
+	// added counts the failures of the second that began at this Unix time.
+	second int64
+	added  int
 }
 
-// Add never waits. It drops a failure that comes while another of the same bot is being added. The
+// Add calls describe for the failure's text, unless it drops the failure. It never waits, so it drops
+// one that comes while another of the same bot is being added, and most of those in a flood. The
 // name must be one from the config or the catalog, as each takes memory.
-func (f *Failures) Add(name string, failure Failure) {
+func (f *Failures) Add(name string, why reason.Reason, now time.Time, describe func() Failure) {
 	value, found := f.bots.Load(name)
 	if !found {
 		value, _ = f.bots.LoadOrStore(name, new(recent))
@@ -57,9 +62,17 @@ func (f *Failures) Add(name string, failure Failure) {
 	}
 	defer bot.mu.Unlock()
 	r := &bot.others
-	if failure.Reason == reason.Impostor {
+	if why == reason.Impostor {
 		r = &bot.impostors
 	}
+	if r.second != now.Unix() {
+		r.second, r.added = now.Unix(), 0
+	}
+	if r.added++; r.added > maxPerSecond {
+		return
+	}
+	failure := describe()
+	failure.Time, failure.Reason = now, why
 	failure.Detail, failure.Host, failure.Path = shorten(failure.Detail), shorten(failure.Host), shorten(failure.Path)
 	r.failures[r.next], r.next = failure, (r.next+1)%failuresKept
 }

@@ -12,19 +12,21 @@ import (
 	"github.com/caddy-web-bot-auth/webbotauth/verifier/reason"
 )
 
+func add(to *Failures, f Failure) { to.Add("bot", f.Reason, f.Time, func() Failure { return f }) }
+
 func TestImpostorsDoNotHideOtherFailures(t *testing.T) {
 	var failures Failures
-	failures.Add("bot", Failure{Time: time.Unix(0, 0), Reason: reason.Expired})
+	add(&failures, Failure{Time: time.Unix(0, 0), Reason: reason.Expired})
 	var flood sync.WaitGroup
 	for range 4 {
 		flood.Go(func() {
 			for range 1000 {
-				failures.Add("bot", Failure{Time: time.Unix(1, 0), Reason: reason.Impostor})
+				add(&failures, Failure{Time: time.Unix(1, 0), Reason: reason.Impostor})
 			}
 		})
 	}
 	flood.Wait()
-	failures.Add("bot", Failure{Time: time.Unix(2, 0), Reason: reason.Impostor, Path: "/last"})
+	add(&failures, Failure{Time: time.Unix(2, 0), Reason: reason.Impostor, Path: "/last"})
 	got := failures.Of("bot")
 	if len(got) != failuresKept+1 || got[0].Path != "/last" || got[failuresKept].Reason != reason.Expired || failures.Of("other") != nil {
 		t.Errorf("got %+v", got)
@@ -33,7 +35,7 @@ func TestImpostorsDoNotHideOtherFailures(t *testing.T) {
 
 func TestFailureIsShortAndSafeInATerminal(t *testing.T) {
 	var failures Failures
-	failures.Add("bot", Failure{
+	add(&failures, Failure{
 		Reason: reason.Malformed, Detail: `"http://a.example/k?token=secret" is wrong`, Host: "\x1b[2J\tx\n", Path: "/" + strings.Repeat("é", 1000),
 	})
 	var out strings.Builder
@@ -60,6 +62,6 @@ func TestMemoryStoreIsFullOnceAShareIs(t *testing.T) {
 func BenchmarkAddFailure(b *testing.B) {
 	var failures Failures
 	for b.Loop() {
-		failures.Add("bot", Failure{Time: time.Now(), Reason: reason.Impostor, Detail: "the address is not one of the bot's", Host: "example.com", Path: "/page"})
+		add(&failures, Failure{Time: time.Now(), Reason: reason.Impostor, Detail: "the address is not one of the bot's", Host: "example.com", Path: "/page"})
 	}
 }
