@@ -3,14 +3,15 @@
 package integration
 
 import (
-	"bytes"
 	"context"
 	"flag"
 	"fmt"
 	"io"
+	"maps"
 	"math/rand/v2"
 	"net/http"
 	"runtime/debug"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -22,11 +23,20 @@ import (
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testenv"
 )
 
-var soakTime = flag.Duration("soak", 10*time.Minute, "how long TestSoak runs")
+var (
+	soakTime  = flag.Duration("soak", 10*time.Minute, "how long TestSoak runs")
+	soakPause = flag.Duration("pause", 5*time.Millisecond, "how long each of TestSoak's clients waits between requests")
+)
+
+const closedByReload = "closed by a reload"
 
 // capMemory limits this process, and each that it starts, to 1 GiB. Past that, an allocation is fatal.
 func capMemory(t *testing.T) {
 	const limit = 1 << 30
+	if build, ok := debug.ReadBuildInfo(); ok && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		t.Log("memory is not capped, as the race detector reserves far more than it uses")
+		return
+	}
 	if err := syscall.Setrlimit(syscall.RLIMIT_DATA, &syscall.Rlimit{Cur: limit, Max: limit}); err != nil {
 		t.Fatal(err)
 	}
@@ -55,16 +65,19 @@ func TestSoak(t *testing.T) {
 	nodes := []*rig{newRig(t), newRig(t)}
 	nodes[1].keystoreOpts = "replay_store " + redis.URL()
 	site := verdictSite(fmt.Sprintf("agent steady %s\nagent flaky %s\nagent rotating %s\ndiscover\nclock_skew 2s", s.steady.URL, s.flaky.URL, s.rotating.URL))
+	crawlers := newCrawlerSoak(s)
 	for _, r := range nodes {
-		r.keystoreOpts += "\nallow_networks 127.0.0.1"
-		r.spawn(site)
+		r.global = trustLoopback
+		r.keystoreOpts += "\nallow_networks 127.0.0.1\nresolvers " + crawlers.dns.Addr
+		r.spawn(site + crawlers.site(0))
 		r.warm(s.flaky)
+		crawlers.warm(r)
 	}
 
 	ctx, stop := context.WithTimeout(t.Context(), *soakTime)
 	defer stop()
 	var tasks sync.WaitGroup
-	var reloading sync.Mutex // a reload replaces the admin server, so it has the API to itself
+	var reloading sync.Mutex // A reload replaces the admin server, so calls that must not fail wait for it.
 	every := func(interval time.Duration, task func(round int)) {
 		tasks.Go(func() {
 			for round := 0; !t.Failed(); round++ {
@@ -87,16 +100,31 @@ func TestSoak(t *testing.T) {
 
 	for i := range 8 {
 		random := rand.New(rand.NewPCG(uint64(i), 0))
-		every(5*time.Millisecond, func(int) { s.visit(nodes[i%2], i%2 == 1, random) })
-	}
-	every(3*time.Second, func(int) {
-		admin(func(r *rig) {
-			config := bytes.NewReader(testbot.Must(adapt(r.caddyfile(site))))
-			got := r.doWith(oneShot, request("POST", r.adminURL("/load"), config, "Content-Type", "application/json", "Cache-Control", "must-revalidate"))
-			equal(t, "reload", got.status, http.StatusOK)
-			time.Sleep(200 * time.Millisecond)
+		every(*soakPause, func(int) {
+			if random.IntN(2) == 0 {
+				s.visit(nodes[i%2], i%2 == 1, random)
+			} else {
+				crawlers.visit(nodes[i%2], random)
+			}
 		})
-	})
+	}
+	scrapePause := *soakPause * 10
+	for _, r := range nodes {
+		every(scrapePause, func(int) { s.scrape(r, "/metrics", "caddy_web_bot_auth_") })
+		every(scrapePause, func(int) { s.scrape(r, statusPath, `"googlebot"`) })
+		every(29*time.Second, func(int) {
+			// The command prints an error if a reload closes its connection.
+			if output, err := r.adminCommand("status", "googlebot"); err == nil {
+				contains(t, output, crawlers.lists.URL, "googlebot.com")
+				s.count("status command")
+			}
+		})
+	}
+	every(3*time.Second, func(round int) { admin(func(r *rig) { r.reload(site + crawlers.site(round+1)) }) })
+	refresh := func(name string) func() { return func() { admin(func(r *rig) { r.refresh(name) }) } }
+	every(14*time.Second, func(round int) { crawlers.listOutage(round, refresh("googlebot")) })
+	every(11*time.Second, crawlers.dnsOutage)
+	every(19*time.Second, func(int) { crawlers.robotsOutage(refresh(crawlers.robots.URL + "/robots.txt")) })
 	every(13*time.Second, func(round int) {
 		if s.flaky.Fail(); round%3 == 2 {
 			s.flaky.Publish(testbot.Set(s.flaky.Key.JWK()), "Cache-Control", "no-store")
@@ -124,12 +152,23 @@ func TestSoak(t *testing.T) {
 	every(*soakTime/13, func(int) { admin(func(r *rig) { samples[r] = append(samples[r], r.usage()) }) })
 	tasks.Wait()
 
-	t.Log(s.outcomes)
+	for _, outcome := range slices.Sorted(maps.Keys(s.outcomes)) {
+		t.Logf("%7d %s", s.outcomes[outcome], outcome)
+	}
+	expectSeen(t, s.outcomes, "verified", "/metrics", statusPath, "status command",
+		"person: 200 unsigned", "fake: 403 impostor blocked", "limited: 429 address limited",
+		"new in DNS: 200 dns", "new in DNS: 200 addresses_unavailable", "new on the list: 200 address", "new on the list: 200 addresses_unavailable")
 	for _, r := range nodes {
 		t.Logf("%d reloads; heap in MiB, goroutines and descriptors: %.1f", r.logCount("load complete"), samples[r])
 		expectFlat(t, samples[r])
 		equal(t, "panics", r.logCount("panic"), 0)
 	}
+}
+
+func (s *soak) count(outcome string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.outcomes[outcome]++
 }
 
 // visit sends one kind of request. The signatures are short-lived, so that the nonce store levels off.
@@ -143,13 +182,11 @@ func (s *soak) visit(r *rig, onRedis bool, random *rand.Rand) {
 		started := time.Now().Unix()
 		got, answered := r.try(req)
 		if !answered {
-			got.Status = "closed by a reload"
+			got.Status = closedByReload
 		} else if excused := onRedis && started <= s.redisDownAt.Load(); got.outcome() != want && (!excused || got.Reason != "replay_store_unavailable") {
 			s.t.Errorf("got %+v, want %s", got, want)
 		}
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.outcomes[got.outcome()]++
+		s.count(got.outcome())
 		return got.Verified
 	}
 	switch random.IntN(10) {
@@ -183,12 +220,16 @@ func (s *soak) visit(r *rig, onRedis bool, random *rand.Rand) {
 	}
 }
 
-// usage is a process's live heap in MiB, its goroutines and its open descriptors.
+// usage is a process's live heap in MiB, its goroutines and its open descriptors. The heap leaves out
+// the tables for Ed25519 keys, which have their own limit and are built whenever a key becomes busy.
 type usage [3]float64
 
 func (r *rig) usage() usage {
-	r.askAdmin("GET", "/debug/pprof/heap?gc=1")
-	return usage{r.series("go_memstats_heap_alloc_bytes") / (1 << 20), r.series("go_goroutines"), r.series("process_open_fds")}
+	for range 2 { // The first collection does not yet empty a sync.Pool.
+		r.askAdmin("GET", "/debug/pprof/heap?gc=1")
+	}
+	heap := r.series("go_memstats_heap_alloc_bytes") - r.metric("table_bytes")
+	return usage{heap / (1 << 20), r.series("go_goroutines"), r.series("process_open_fds")}
 }
 
 // expectFlat compares the least of the last samples with the least of those after the warm-up.
