@@ -1,30 +1,12 @@
 package integration
 
 import (
-	"context"
-	"io"
-	"net"
 	"net/http"
 	"strings"
 	"testing"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
 )
-
-// withPreface returns a client that starts each connection with these bytes.
-func (r *rig) withPreface(preface string) *http.Client {
-	transport := &http.Transport{}
-	client := r.newClient(transport)
-	dial := transport.DialContext
-	transport.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
-		conn, err := dial(ctx, network, address)
-		if err == nil {
-			_, err = io.WriteString(conn, preface)
-		}
-		return conn, err
-	}
-	return client
-}
 
 func TestWhatAnUntrustedBalancerSaysOfTLS(t *testing.T) {
 	// This is a version 2 header from 198.51.100.1:1234 to 127.0.0.1, with one PP2_TYPE_SSL value.

@@ -30,13 +30,18 @@ const trustedProxy, remotePeer = "192.0.2.1", "198.51.100.1"
 
 // from returns a client that reaches a server with proxyProtocol as if from peer.
 func (r *rig) from(peer string) *http.Client {
+	return r.withPreface("PROXY TCP4 " + peer + " 127.0.0.1 1234 80\r\n")
+}
+
+// withPreface returns a client that starts each connection with these bytes.
+func (r *rig) withPreface(preface string) *http.Client {
 	transport := &http.Transport{}
 	client := r.newClient(transport)
 	dial := transport.DialContext
 	transport.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := dial(ctx, network, address)
 		if err == nil {
-			_, err = fmt.Fprintf(conn, "PROXY TCP4 %s 127.0.0.1 1234 80\r\n", peer)
+			_, err = fmt.Fprint(conn, preface)
 		}
 		return conn, err
 	}

@@ -33,7 +33,7 @@ func TestReplyThatIsNoAnswerIsUnknown(t *testing.T) {
 		"another question": {func(reply *dns.Msg) { reply.Question[0].Name = "other.test." }, Unknown},
 		"an echo":          {func(reply *dns.Msg) { reply.Response = false }, Unknown},
 	} {
-		conn := testbot.Must(net.ListenPacket("udp", "127.0.0.1:0"))
+		conn := testbot.Must(new(net.ListenConfig).ListenPacket(t.Context(), "udp", "127.0.0.1:0"))
 		t.Cleanup(func() { conn.Close() })
 		go dns.ActivateAndServe(nil, conn, dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) { //nolint:errcheck // It ends when conn is closed.
 			reply := new(dns.Msg).SetReply(query)
