@@ -120,7 +120,15 @@ func TestSoak(t *testing.T) {
 			}
 		})
 	}
-	every(3*time.Second, func(round int) { admin(func(r *rig) { r.reload(site + crawlers.site(round+1)) }) })
+	samples, started := map[*rig][]usage{}, time.Now()
+	every(3*time.Second, func(round int) {
+		admin(func(r *rig) {
+			r.reload(site + crawlers.site(round+1))
+			if due := int(13 * time.Since(started) / *soakTime); len(samples[r]) < due {
+				samples[r] = append(samples[r], r.usage())
+			}
+		})
+	})
 	refresh := func(name string) func() { return func() { admin(func(r *rig) { r.refresh(name) }) } }
 	every(14*time.Second, func(round int) { crawlers.listOutage(round, refresh("googlebot")) })
 	every(11*time.Second, crawlers.dnsOutage)
@@ -148,8 +156,6 @@ func TestSoak(t *testing.T) {
 		redis.Start()
 		s.redisDownAt.Store(time.Now().Unix() + 3)
 	})
-	samples := map[*rig][]usage{}
-	every(*soakTime/13, func(int) { admin(func(r *rig) { samples[r] = append(samples[r], r.usage()) }) })
 	tasks.Wait()
 
 	for _, outcome := range slices.Sorted(maps.Keys(s.outcomes)) {
