@@ -201,5 +201,5 @@ func TestSignerWithoutANameIsNotCountedAsTheBotThatItClaims(t *testing.T) {
 	r.serve("discover\nagent acme {\nuser_agent AcmeBot\naddresses 203.0.113.0/24\n}")
 	equal(t, "claimed", r.expect("verified", bot.Signature().Apply(home("User-Agent", "AcmeBot/1.0"))).Claimed, "acme")
 	equal(t, "without a name", r.metric(`verdicts_total{name="",reason="",status="verified"}`), 1)
-	equal(t, "as the bot", r.metric(`verdicts_total{name="acme",reason="",status="verified"}`), 0)
+	equal(t, "as the bot", strings.Contains(r.askAdmin("GET", "/metrics").body, `name="acme"`), false)
 }

@@ -107,7 +107,7 @@ func TestRedirectBehindAProxy(t *testing.T) {
 	host.StartTLS()
 	defer host.Close()
 	var tunnels atomic.Int32
-	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		tunnels.Add(1)
 		server := testbot.Must(new(net.Dialer).DialContext(t.Context(), "tcp", host.Listener.Addr().String()))
 		client, _, _ := http.NewResponseController(w).Hijack()

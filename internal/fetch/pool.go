@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/maypok86/otter/v2"
 	"golang.org/x/time/rate"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/agents"
@@ -56,7 +55,7 @@ type Pool[T any] struct {
 // entry outside any pool has.
 type poolContent[T any] struct {
 	kind     *PoolKind[T]
-	entries  *otter.Cache[string, *entry[T]]
+	entries  weightedCache
 	slots    *slots
 	throttle Throttle
 	logs     *rate.Limiter
@@ -68,21 +67,23 @@ func OpenPool[T any](f *Fetcher, kind *PoolKind[T]) *Pool[T] {
 }
 
 func (k *PoolKind[T]) newContent() *poolContent[T] {
-	// One weight holds both limits, because no entry weighs less than an even share.
-	share := k.MaxBytes / k.MaxCount
 	p := &poolContent[T]{
-		kind: k,
-		entries: otter.Must(&otter.Options[string, *entry[T]]{
-			MaximumWeight: uint64(share * k.MaxCount),
-			Weigher:       func(_ string, e *entry[T]) uint32 { return uint32(max(share, k.footprint(e))) },
-		}),
-		slots: newSlots(k.MaxFetches),
-		logs:  rate.NewLimiter(rate.Every(time.Minute), 20),
+		kind:    k,
+		entries: newWeightedCache(k.evenShare() * k.MaxCount),
+		slots:   newSlots(k.MaxFetches),
+		logs:    rate.NewLimiter(rate.Every(time.Minute), 20),
 	}
 	if k.NewThrottle != nil {
 		p.throttle = k.NewThrottle()
 	}
 	return p
+}
+
+func (k *PoolKind[T]) evenShare() int { return k.MaxBytes / k.MaxCount }
+
+// weight holds both of a pool's limits, because no entry weighs less than an even share.
+func (e *entry[T]) weight() uint32 {
+	return uint32(max(e.pool.kind.evenShare(), e.pool.kind.footprint(e)))
 }
 
 // footprint is an upper estimate of the memory that an entry holds.
@@ -99,10 +100,11 @@ func (k *PoolKind[T]) footprint(e *entry[T]) int {
 // Lookup is [Document.Lookup] for the document at url. The client is who asks, or invalid if that is unknown.
 func (p *Pool[T]) Lookup(ctx context.Context, url agents.URL, client netip.Addr, found func(*T) bool) error {
 	source, entries := url.String(), p.content.entries
-	e, ok := entries.GetIfPresent(source)
+	cached, ok := entries.GetIfPresent(source)
 	if !ok {
-		e, _ = entries.SetIfAbsent(source, newEntry(p.content.kind.Kind, source, p.content))
+		cached, _ = entries.SetIfAbsent(source, newEntry(p.content.kind.Kind, source, p.content))
 	}
+	e := cached.(*entry[T])
 	err := e.lookup(ctx, p.fetcher, Demand{Client: client}, found)
 	if s := e.state.Load(); errors.Is(err, ErrBusy) && s.value == nil && s.err == nil {
 		entries.Invalidate(source) // a URL that was never tried does not get to displace others
@@ -115,7 +117,7 @@ func (p *Pool[T]) Documents(id string) []*Document[T] {
 	var documents []*Document[T]
 	for url, e := range p.content.entries.All() {
 		if withoutQuery, _, _ := strings.Cut(url, "?"); withoutQuery == id {
-			documents = append(documents, &Document[T]{fetcher: p.fetcher, entry: e})
+			documents = append(documents, &Document[T]{fetcher: p.fetcher, entry: e.(*entry[T])})
 		}
 	}
 	slices.SortFunc(documents, func(a, b *Document[T]) int { return strings.Compare(a.entry.source, b.entry.source) })
@@ -130,8 +132,8 @@ func (p *Pool[T]) Len() int {
 
 // maintain needs no allowance, as the pool has limits of its own.
 func (p *Pool[T]) maintain(*int) {
-	for e := range p.content.entries.Values() {
-		e.maintain(p.fetcher, p.content.kind.Idle)
+	for _, e := range p.content.entries.All() {
+		e.(*entry[T]).maintain(p.fetcher, p.content.kind.Idle)
 	}
 }
 
@@ -160,10 +162,9 @@ func (p *poolContent[T]) release(source string) {
 	}
 }
 
-// reweigh writes an entry again, which makes the cache weigh what it holds now.
 func (p *poolContent[T]) reweigh(source string) {
 	if p != nil {
-		p.entries.ComputeIfPresent(source, func(e *entry[T]) (*entry[T], otter.ComputeOp) { return e, otter.WriteOp })
+		p.entries.reweigh(source)
 	}
 }
 

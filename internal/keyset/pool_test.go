@@ -48,7 +48,7 @@ func (w *world) flood(p *Pool, n int, url func(int) string, client func(int) net
 func TestDiscoveryLimits(t *testing.T) {
 	var serial atomic.Uint32
 	anyHost := func(int) string { return nthHost(int(serial.Add(1))) }
-	oneHost := func(int) string { return fmt.Sprintf("https://bot.example:%d/k", 1000+serial.Add(1)) }
+	oneHost := func(int) string { return fmt.Sprintf("https://bot.example:%d/k", 1000+serial.Add(1)%60_000) }
 	anyClient := func(int) netip.Addr { return nthClient(int(serial.Add(1))) }
 	oneNetwork := func(i int) netip.Addr { return netip.AddrFrom16([16]byte{0: 0x2a, 15: byte(i)}) }
 
