@@ -158,7 +158,10 @@ func TestSoakProxyCertificateLimit(t *testing.T) {
 		conn := testbot.Must(new(net.Dialer).DialContext(t.Context(), "tcp", p.address))
 		defer conn.Close()
 		fmt.Fprintf(conn, "CONNECT 127.0.0.1:%d HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n", r.https)
-		resp := testbot.Must(http.ReadResponse(bufio.NewReader(conn), &http.Request{Method: http.MethodConnect}))
+		resp, err := http.ReadResponse(bufio.NewReader(conn), &http.Request{Method: http.MethodConnect})
+		if err != nil {
+			t.Fatal(err)
+		}
 		defer resp.Body.Close()
 		defer conn.Close() // Closing the body would otherwise wait for the end of the tunnel.
 		secure := tls.Client(conn, &tls.Config{RootCAs: roots, ServerName: fmt.Sprint("host", host, ".test"), CurvePreferences: []tls.CurveID{tls.X25519}})

@@ -16,11 +16,11 @@ import (
 // Its freshness ended an hour ago. This function must never be changed to make a test pass.
 func (r *rig) storeAsFirstRelease(folder, policy, url, body string) {
 	const format = `{"version":1,"url":%q,"sha256":"%x","body":%q,"header":{"Etag":["\"1\""]},"fetched":%q,"fresh_until":%q}`
-	hoursAgo := func(n time.Duration) string { return time.Now().Add(-n * time.Hour).UTC().Format(time.RFC3339Nano) }
+	ago := func(d time.Duration) string { return time.Now().Add(-d).UTC().Format(time.RFC3339Nano) }
 	folder = filepath.Join("storage", "web_bot_auth", folder)
 	equal(r.t, "making the folder", os.MkdirAll(filepath.Join(r.dir, folder), 0o700), nil)
 	r.write(filepath.Join(folder, fmt.Sprintf("%x.json", sha256.Sum256([]byte(policy+" "+url)))),
-		fmt.Appendf(nil, format, url, sha256.Sum256([]byte(body)), base64.StdEncoding.EncodeToString([]byte(body)), hoursAgo(2), hoursAgo(1)))
+		fmt.Appendf(nil, format, url, sha256.Sum256([]byte(body)), base64.StdEncoding.EncodeToString([]byte(body)), ago(2*time.Hour), ago(time.Hour)))
 }
 
 func TestUpgradeDuringAnOutage(t *testing.T) {
