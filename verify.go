@@ -52,16 +52,20 @@ func attachResult(r *http.Request) (res *result, first bool) {
 	return res, true
 }
 
+// epoch lets durations be taken from the monotonic clock alone, at half the cost of time.Now.
+var epoch = time.Now()
+
 // verify gives the request this handler's verdict.
 func (h *Handler) verify(r *http.Request, res *result) {
 	signed := len(r.Header["Signature-Input"]) > 0
-	var start time.Time
-	if signed || (len(h.ClientCerts) > 0 && r.TLS != nil && len(r.TLS.PeerCertificates) > 0) {
-		start = time.Now()
+	timed := signed || (len(h.ClientCerts) > 0 && r.TLS != nil && len(r.TLS.PeerCertificates) > 0)
+	var start time.Duration
+	if timed {
+		start = time.Since(epoch)
 	}
 	verdict := h.verifier.VerifyWith(r, &res.history)
-	if !start.IsZero() {
-		res.took += time.Since(start)
+	if timed {
+		res.took += time.Since(epoch) - start
 	}
 	res.handler, res.verdict = h, unsigned
 	if verdict.Status() != verifier.Unsigned {

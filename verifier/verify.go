@@ -114,7 +114,7 @@ func (v *Verifier) checkSignatures(results []signature.Result, r *http.Request, 
 	if history.signatures == nil {
 		history.signatures = new(signature.History)
 	}
-	request := signature.Request{HTTP: r, Client: v.site.Client(r), Now: v.now(), History: history.signatures}
+	request := signature.Request{HTTP: r, Now: v.now(), History: history.signatures}
 	request.Message, request.Site = v.site.Receive(r)
 	if trace != nil {
 		return v.signatures.Check(results, &request, &trace.Signatures)

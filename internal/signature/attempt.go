@@ -4,16 +4,19 @@ import (
 	"cmp"
 	"sync"
 
+	"github.com/caddy-web-bot-auth/webbotauth/internal/address"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/keys"
 )
 
 // attempt takes the signatures of one request through the checks, one after another.
 type attempt struct {
-	checker *Checker
-	request Request
-	fields  fields
-	lines   []byte // the signature base, but for its last line
+	checker     *Checker
+	request     Request
+	fields      fields
+	sender      address.Client
+	foundSender bool
+	lines       []byte // the signature base, but for its last line
 	progress
 }
 
@@ -38,10 +41,17 @@ type progress struct {
 var attempts = sync.Pool{New: func() any { return &attempt{lines: make([]byte, 0, 1024)} }}
 
 func (a *attempt) release() {
-	a.checker, a.request, a.progress = nil, Request{}, progress{}
+	a.checker, a.request, a.progress, a.foundSender = nil, Request{}, progress{}, false
 	if cap(a.lines) <= 32<<10 {
 		attempts.Put(a)
 	}
+}
+
+func (a *attempt) client() address.Client {
+	if !a.foundSender {
+		a.sender, a.foundSender = a.checker.ClientOf(a.request.HTTP), true
+	}
+	return a.sender
 }
 
 func (a *attempt) begin(index int) {

@@ -56,7 +56,7 @@ func (a *attempt) unspentBeforeBody() reason.Failure {
 }
 
 func (a *attempt) checkBody(want digest.Sums, limit int64) error {
-	holder := digest.Holder{Class: a.signer.Share.Class, Agent: a.signer.Share.Name, Client: a.request.Client.Addr}
+	holder := digest.Holder{Class: a.signer.Share.Class, Agent: a.signer.Share.Name, Client: a.client().Addr}
 	return a.request.History.body.Check(a.request.HTTP, want, limit, a.checker.Bodies, holder)
 }
 

@@ -71,6 +71,9 @@ type Trust struct {
 type Checker struct {
 	Trust
 
+	// ClientOf finds a request's sender. It is not called for a request that fails an early check.
+	ClientOf func(*http.Request) address.Client
+
 	Required      []httpsig.Component
 	MaxLifetime   time.Duration
 	ClockSkew     time.Duration
@@ -92,9 +95,8 @@ type Request struct {
 	// Message is the request as its signer saw it.
 	Message httpsig.Message
 	// Site is why no signature can count here, if the server knows of a cause.
-	Site   reason.Failure
-	Client address.Client
-	Now    time.Time
+	Site reason.Failure
+	Now  time.Time
 	// History is shared by all verifications of one request.
 	History *History
 }

@@ -18,6 +18,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/caddy-web-bot-auth/webbotauth/internal/address"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/agents"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/digest"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
@@ -46,6 +47,7 @@ func newFixture() *fixture {
 		MaxLifetime: 24 * time.Hour, ClockSkew: time.Minute, Nonce: NonceGrace, Nonces: replay.NewMemory(1000), MaxBody: 1 << 20, Bodies: &digest.Budget{},
 	}}
 	f.Listed = map[string]*Signer{}
+	f.ClientOf = func(*http.Request) address.Client { return address.Client{} }
 	f.Denies = func(name, agent, thumbprint string) bool {
 		return f.denied[name] || f.denied[agent] || f.denied[thumbprint]
 	}

@@ -196,7 +196,7 @@ func (a *attempt) nonceUse() (use replay.Use, needed bool) {
 		Now: time.Now(), // which is later than the request's time if its body was slow
 	}
 	// A client that forwards for others may be a CDN, whose address all its users share.
-	if client := a.request.Client; !client.Forwards {
+	if client := a.client(); !client.Forwards {
 		use.Client = client.Addr
 	}
 	use.Repeatable = a.noncePolicy() == NonceGrace && isSafe(a.request.Message.Method)

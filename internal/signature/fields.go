@@ -34,10 +34,11 @@ func (f *fields) parse(header http.Header) reason.Failure {
 		return reason.Malformed.Because("Signature-Input, Signature and Signature-Agent together exceed the limit of 8 KiB")
 	}
 	f.text = fieldText{strings.Join(inputs, ", "), strings.Join(values, ", ")}
-	if f.reused = reused.Get(f.text); f.reused != nil {
-		f.signatures = f.reused.signatures
+	if known := reused.Get(f.text.signature); known != nil && known.input == f.text.input {
+		f.reused, f.signatures = known, known.signatures
 		return passed
 	}
+	f.reused = nil
 	var err error
 	if f.signatures, err = parser.Parse(&f.buffer, f.text.input, f.text.signature); err != nil {
 		return reason.Malformed.Because(err.Error())

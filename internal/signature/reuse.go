@@ -18,7 +18,7 @@ const maxRememberedBytes = 1 << 10
 // These serve the whole process, since they change only how fast an answer comes.
 var (
 	tables edtable.Cache
-	reused = memo.New[fieldText, reusedFields](4096)
+	reused = memo.New[string, reusedFields](4096) // by Signature, which is the shorter field to hash
 )
 
 // TableBytes returns the memory held by precomputed Ed25519 tables.
@@ -26,6 +26,7 @@ func TableBytes() int { return tables.Bytes() }
 
 // reusedFields are shared by the requests that repeat a verified signature.
 type reusedFields struct {
+	input      string // the Signature-Input
 	signatures []httpsig.Signature
 	matches    [MaxChecked]atomic.Pointer[match]
 }
@@ -95,11 +96,11 @@ func (a *attempt) prepareForNext() {
 		return
 	}
 	if f.reused == nil {
-		f.reused = new(reusedFields)
+		f.reused = &reusedFields{input: f.text.input}
 		for i := range f.signatures {
 			f.reused.signatures = append(f.reused.signatures, f.signatures[i].Clone())
 		}
-		reused.Put(f.text, f.reused)
+		reused.Put(f.text.signature, f.reused)
 	}
 	f.reused.matches[a.index].Store(&match{a.key.Thumbprint, a.tried.algorithm, bytes.Clone(a.lines)})
 }

@@ -19,7 +19,7 @@ import (
 )
 
 func remembered(r *http.Request) bool {
-	return reused.Get(fieldText{r.Header.Get("Signature-Input"), r.Header.Get("Signature")}) != nil
+	return reused.Get(r.Header.Get("Signature")) != nil
 }
 
 func TestOnlyVerifiedReusableSignaturesAreRemembered(t *testing.T) {

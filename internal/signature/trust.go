@@ -67,7 +67,7 @@ func (a *attempt) keyFound() reason.Failure {
 	if a.key != nil {
 		return passed
 	}
-	query := keyset.Query{KeyID: a.signature.KeyID, Client: a.request.Client.Addr}
+	query := keyset.Query{KeyID: a.signature.KeyID, Client: a.client().Addr}
 	for len(query.Except) < maxKeysTried {
 		key, err := a.signer.Keys(a.request.HTTP.Context(), query)
 		if err != nil && len(query.Except) == 0 {
