@@ -36,6 +36,9 @@ func (h *Handler) answerSubrequest(w http.ResponseWriter, r *http.Request, res *
 	if !res.verdict.Verified() {
 		h.challenge(w, r)
 	}
+	// Only the other proxy reads this answer, so it saves the work of the headers that are for clients.
+	delete(w.Header(), "Server")
+	w.Header()["Date"] = nil
 	w.WriteHeader(http.StatusOK)
 	return nil
 }

@@ -211,7 +211,10 @@ func (f *front) raw(line, host string, header http.Header) reply {
 		fmt.Fprintf(conn, "%s: %s\r\n", name, values[0])
 	}
 	fmt.Fprint(conn, "\r\n")
-	resp := testbot.Must(http.ReadResponse(bufio.NewReader(conn), nil))
+	resp, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	if err != nil {
+		f.t.Fatal(err)
+	}
 	defer resp.Body.Close()
 	return reply{resp.StatusCode, resp.Header, string(testbot.Must(io.ReadAll(resp.Body)))}
 }

@@ -130,7 +130,10 @@ func (f *front) checkPeople() {
 	equal(f.t, "large headers", f.status(get(f.site+"/?"+long, "Cookie", "a="+long, "Referer", long)), "unsigned")
 
 	client := &http.Client{Transport: f.client.Transport} // a timeout would hide the connection
-	resp := testbot.Must(client.Do(get(f.site, "Connection", "Upgrade", "Upgrade", "websocket")))
+	resp, err := client.Do(get(f.site, "Connection", "Upgrade", "Upgrade", "websocket"))
+	if err != nil {
+		f.t.Fatal(err)
+	}
 	defer resp.Body.Close()
 	if equal(f.t, "a WebSocket's status", resp.StatusCode, http.StatusSwitchingProtocols); resp.StatusCode == http.StatusSwitchingProtocols {
 		fmt.Fprint(resp.Body.(io.Writer), "ping")

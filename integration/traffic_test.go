@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io/fs"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -109,9 +110,7 @@ func sendKnownTraffic(t *testing.T) *knownTraffic {
 	signed := func(s *testbot.Signature, url string) *http.Request { return s.Apply(from("203.0.113.1", "Go", url)) }
 	asked := func(req *http.Request) *http.Request {
 		subrequest := get("http://auth.test/", "X-Forwarded-Method", "GET", "X-Forwarded-Proto", "https", "X-Forwarded-Host", req.URL.Host, "X-Forwarded-Uri", req.URL.RequestURI())
-		for name, values := range req.Header {
-			subrequest.Header[name] = values
-		}
+		maps.Copy(subrequest.Header, req.Header)
 		return subrequest
 	}
 	const page, orders = "https://a.test/page", "https://b.test/api/orders"
