@@ -41,18 +41,19 @@ var nothing = caddyhttp.HandlerFunc(func(http.ResponseWriter, *http.Request) err
 // they are in the CPU's cache as those are that a server has just read.
 func benchmarkHandler(b *testing.B, handlerJSON, want string, next func() *http.Request) {
 	handler, prepare := loadedHandler(b, handlerJSON)
-	w, batch := httptest.NewRecorder(), make([]*http.Request, 16)
+	var batch [16]*http.Request
+	var writers [len(batch)]*httptest.ResponseRecorder
 	run := func(n int) (perRequest []time.Duration) {
 		for done := 0; done < n; done += len(batch) {
 			for i := range batch {
-				batch[i] = prepare(next())
+				batch[i], writers[i] = prepare(next()), httptest.NewRecorder()
+				writers[i].Header().Set("Server", "Caddy")
 			}
 			start := time.Now()
-			for _, req := range batch {
-				if err := handler.ServeHTTP(w, req, nothing); err != nil {
+			for i, req := range batch {
+				if err := handler.ServeHTTP(writers[i], req, nothing); err != nil {
 					b.Fatal(err)
 				}
-				clear(w.Header())
 			}
 			perRequest = append(perRequest, time.Since(start)/time.Duration(len(batch)))
 			replacer := batch[0].Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer)
@@ -97,12 +98,16 @@ const (
 	googlebot = "Mozilla/5.0 (Linux; Android 6.0.1; Nexus 5X Build/MMB29P) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/155.0.8059.79 Mobile Safari/537.36 (compatible; Googlebot/2.1; +http://www.google.com/bot.html)"
 )
 
-// visit has the headers that a browser sends, and comes from one of Googlebot's stated addresses.
+// visit has the headers that this client sends, and comes from one of Googlebot's stated addresses.
 func visit(userAgent string) *http.Request {
 	req := get("http://a.test/news/2027/a-long-headline-about-the-weather?from=front")
 	req.RemoteAddr = "192.0.2.7:4711"
 	req.Header.Set("User-Agent", userAgent)
-	for name := range strings.FieldsSeq("Accept Accept-Encoding Accept-Language Cookie Referer Sec-Ch-Ua Sec-Fetch-Dest Sec-Fetch-Mode Sec-Fetch-Site") {
+	others := "Accept Accept-Encoding Accept-Language Cookie Referer Sec-Ch-Ua Sec-Fetch-Dest Sec-Fetch-Mode Sec-Fetch-Site"
+	if userAgent == googlebot {
+		others = "Accept Accept-Encoding From If-Modified-Since"
+	}
+	for name := range strings.FieldsSeq(others) {
 		req.Header.Set(name, "value")
 	}
 	return req

@@ -168,7 +168,10 @@ func (h *Handler) newRules(s setting, bots []verifier.Bot, file *fetch.Document[
 		config.Limits = append(config.Limits, access.Limit(limit))
 	}
 	if h.Robots != "" {
-		config.Robots = func() *robots.File { return file.Status().Value }
+		config.Robots = func() *robots.File {
+			lastGood, _ := file.Latest()
+			return lastGood
+		}
 	}
 	return access.New(config)
 }

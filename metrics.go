@@ -44,15 +44,15 @@ type outcome struct {
 }
 
 type outcomeKey struct {
-	name, agent, token string
-	reason             reason.Reason
+	claim  string
+	reason reason.Reason
 }
 
 // maxSharedText bounds the memory of the shared outcomes, whose text may come from requests.
 const maxSharedText = 512
 
 func (s *stats) outcomeOf(v *verifier.Verdict) *outcome {
-	key := outcomeKey{v.Claim.Name, v.Claim.Agent, v.Claim.Token, v.Reason}
+	key := outcomeKey{cmp.Or(v.Claim.Agent, v.Claim.Token, v.Claim.Name), v.Reason}
 	if known := s.outcomes.Get(key); known != nil && known.verdict == *v {
 		return known
 	}

@@ -140,8 +140,8 @@ var (
 // readable returns nil for a file that can no longer be read, since removing a file of keys or
 // roots is a way to revoke them.
 func readable[T any](file *fetch.Document[T]) *T {
-	if status := file.Status(); status.Err == nil {
-		return status.Value
+	if value, err := file.Latest(); err == nil {
+		return value
 	}
 	return nil
 }

@@ -22,9 +22,8 @@ func OutermostWrapper(w http.ResponseWriter) (outermost *caddyhttp.ResponseWrite
 		if !ok {
 			return outermost
 		}
-		value := reflect.Indirect(reflect.ValueOf(w))
-		if value.Kind() == reflect.Struct && value.Type().PkgPath() != serverPackage && value.NumField() > 0 {
-			if first := value.Field(0); first.Type() == wrapperType && first.CanInterface() {
+		if value := reflect.Indirect(reflect.ValueOf(w)); value.Kind() == reflect.Struct && value.NumField() > 0 {
+			if first := value.Field(0); first.Type() == wrapperType && first.CanInterface() && value.Type().PkgPath() != serverPackage {
 				outermost, _ = reflect.TypeAssert[*caddyhttp.ResponseWriterWrapper](first)
 			}
 		}

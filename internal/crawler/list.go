@@ -50,7 +50,7 @@ var noWait = func() context.Context {
 
 // current waits for a list's first fetch, but not for the retries of one that is failing.
 func current(ctx context.Context, list *List) fetch.Status[address.Ranges] {
-	if list.Status().Err == nil {
+	if _, err := list.Latest(); err == nil {
 		return list.Get(ctx)
 	}
 	status := list.Get(noWait)

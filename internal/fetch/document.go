@@ -120,6 +120,13 @@ type State struct {
 	Err error
 }
 
+// Latest returns the last good copy, however old, and the error of the last fetch. Unlike Status, it
+// does not read the clock.
+func (d *Document[T]) Latest() (*T, error) {
+	s := d.entry.state.Load()
+	return s.value, s.err
+}
+
 // Status takes no lock and has no side effect.
 func (d *Document[T]) Status() Status[T] { return d.entry.status(d.entry.state.Load(), time.Now()) }
 
