@@ -50,8 +50,7 @@ func (v *Verifier) offers(r *http.Request) (signed, certified bool, claim *token
 //
 // Every finding then goes through consider, which applies `deny` and keeps the best. A weaker method
 // is tried only while no bot has been verified by name.
-func (v *Verifier) decide(r *http.Request, history *History, signed, certified bool, claim *tokenClaim, trace *Trace) Verdict {
-	var best Verdict
+func (v *Verifier) decide(r *http.Request, history *History, signed, certified bool, claim *tokenClaim, trace *Trace) (best Verdict) {
 	if signed {
 		var results [signature.MaxChecked]signature.Result
 		for _, result := range v.checkSignatures(results[:0], r, history, trace) {
@@ -101,13 +100,13 @@ func failed(failure reason.Failure, claim Claim) Verdict {
 	return Verdict{Reason: failure.Reason, Detail: failure.Detail, Claim: claim}
 }
 
-// proved gives a bot the same identity whichever method proved it.
-func (v *Verifier) proved(method Method, claim Claim) Verdict {
-	verdict := Verdict{Method: method, Claim: claim}
-	if bot := v.named(claim.Name); bot != nil {
-		verdict.Name, verdict.Operator, verdict.Purpose = bot.Name, bot.Operator, bot.Purpose
+// proved gives a bot the same identity whichever method proved it. The bot is nil for a signer
+// that has no name.
+func proved(bot *Bot, method Method, claim Claim) Verdict {
+	if bot == nil {
+		return Verdict{Method: method, Claim: claim}
 	}
-	return verdict
+	return Verdict{Name: bot.Name, Operator: bot.Operator, Purpose: bot.Purpose, Method: method, Claim: claim}
 }
 
 func (v *Verifier) checkSignatures(results []signature.Result, r *http.Request, history *History, trace *Trace) []signature.Result {
@@ -131,7 +130,7 @@ func (v *Verifier) bySignature(result *signature.Result) Verdict {
 	if result.Failed() {
 		return failed(result.Failure, claim)
 	}
-	verdict := v.proved(BySignature, claim)
+	verdict := proved(v.named(result.Name), BySignature, claim)
 	verdict.Agent, verdict.Domain, verdict.KeyID = result.Signer.URL.ID, result.Signer.URL.Domain(), result.Key.Thumbprint
 	verdict.Operator, verdict.Use = cmp.Or(result.For, verdict.Operator), result.Use
 	return verdict
@@ -142,7 +141,7 @@ func (v *Verifier) byCertificate(r *http.Request) Verdict {
 	if result.Err != nil {
 		return failed(reason.BadCertificate.Because(result.Err.Error()), Claim{Name: result.Name})
 	}
-	verdict := v.proved(ByCertificate, Claim{Name: result.Name})
+	verdict := proved(v.named(result.Name), ByCertificate, Claim{Name: result.Name})
 	verdict.KeyID = result.Thumbprint
 	return verdict
 }
@@ -160,7 +159,7 @@ func (v *Verifier) byAddress(r *http.Request, c *tokenClaim) Verdict {
 	case failure.Failed():
 		return failed(failure, claim)
 	case evidence == crawler.Resolved:
-		return v.proved(ByDNS, claim)
+		return proved(c.bot, ByDNS, claim)
 	}
-	return v.proved(ByAddress, claim)
+	return proved(c.bot, ByAddress, claim)
 }

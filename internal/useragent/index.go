@@ -17,7 +17,14 @@ type Index[T any] struct {
 }
 
 // lengths has bit n-1 set for each token of n bytes that hashes to one slot.
-type lengths struct{ all, prefixes uint64 }
+type lengths struct {
+	all, prefixes uint64
+	// endings has the bit of each such token's last byte, which rules out most other words.
+	endings uint32
+}
+
+// endingBit is the same for both cases of a letter.
+func endingBit(c byte) uint32 { return 1 << (c & 31) }
 
 type entry[T any] struct {
 	value T
@@ -42,6 +49,7 @@ func NewIndex[T any](tokens map[string]T) *Index[T] {
 		}
 		bit := uint64(1) << (len(key) - 1)
 		x.lengths[*slot].all |= bit
+		x.lengths[*slot].endings |= endingBit(key[len(key)-1])
 		if mark == "*" {
 			x.lengths[*slot].prefixes |= bit
 		}
@@ -91,7 +99,7 @@ func (x *Index[T]) match(header string, start int) (value T, end int) {
 		n := bits.Len64(left)
 		bit := uint64(1) << (n - 1)
 		left &^= bit
-		if n > len(text) {
+		if n > len(text) || possible.endings&endingBit(text[n-1]) == 0 {
 			continue
 		}
 		whole := n == len(text) || endsToken(text[n])
