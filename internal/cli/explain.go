@@ -216,12 +216,13 @@ func (o *explainOptions) exitError(report *explain.Report, logged bool) error {
 	default:
 		message += pasteHints[report.Reason]
 	}
+	clauses := []string{message}
 	for _, source := range report.Sources {
 		if source.Error != "" {
-			message += "; the fetch failed with: " + source.Error
+			clauses = append(clauses, "the fetch failed with: "+source.Error)
 		}
 	}
-	return errors.New(Printable(message))
+	return errors.New(Printable(strings.Join(clauses, "; ")))
 }
 
 // These are for the failures that may lie in what was pasted, or in how the command was run.

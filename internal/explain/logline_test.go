@@ -2,6 +2,7 @@ package explain
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
 	"net/http/httptest"
@@ -15,7 +16,7 @@ import (
 
 // logged returns the log line of a request that was signed with these headers covered, and then edited.
 func logged(verdict string, edit map[string][]string, covered ...string) string {
-	r := httptest.NewRequest("GET", "https://a.test/", nil)
+	r := httptest.NewRequestWithContext(context.Background(), "GET", "https://a.test/", nil)
 	r.Header.Set("Cookie", "a=b")
 	r.Header.Set("Content-Digest", "sha-256=:Iw2DWNyOiJC0xY3utikS7i8gNXrpKlzIYbmOaP4xrLU=:")
 	testbot.NewSignature(key, "").Cover(covered...).Apply(r)
