@@ -85,7 +85,7 @@ func (h *Handler) decide(r *http.Request, res *result, method, target string) (r
 // do not sign their fetches of a key directory, so those must not be refused. They are given
 // straight to that handler, and so reach nothing else.
 func (h *Handler) directoryFor(r *http.Request, method, target string) *caddysign.Directory {
-	if (method != http.MethodGet && method != http.MethodHead) || (&httpsig.Message{Target: target}).Path() != agents.WellKnownPath {
+	if !httpsig.IsGetOrHead(method) || (&httpsig.Message{Target: target}).Path() != agents.WellKnownPath {
 		return nil
 	}
 	directory, _ := caddyserver.FindHandler[*caddysign.Directory](h.server, r)

@@ -74,7 +74,7 @@ func dryRun(file, adapter string, r *http.Request, at time.Time) (*explain.Run, 
 	}
 	defer k.store.Close()
 	var fetches sync.WaitGroup
-	for _, h := range k.allHandlers() {
+	for _, h := range k.handlers {
 		h.verifier = h.verifier.DryRun(at)
 		if h.robots != nil {
 			fetches.Go(func() { h.robots.Get(r.Context()) }) // a server does this when it starts

@@ -7,6 +7,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"go.uber.org/zap"
 
+	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/robots"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/site"
 )
@@ -47,7 +48,7 @@ func (h *Handler) answerSubrequest(w http.ResponseWriter, r *http.Request, res *
 // gives 503, since a 404 would tell crawlers that they may fetch everything (RFC 9309, section 2.3.1.3).
 func (h *Handler) answerRobots(w http.ResponseWriter, r *http.Request, method string) error {
 	switch {
-	case method != http.MethodGet && method != http.MethodHead:
+	case !httpsig.IsGetOrHead(method):
 		w.Header().Set("Allow", "GET, HEAD")
 		return caddyhttp.Error(http.StatusMethodNotAllowed, errRobotsMethod)
 	case h.robots == nil:

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/url"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -53,8 +52,7 @@ type Keystore struct {
 	logger            *zap.Logger
 	warnedUndescribed sync.Once
 
-	// The admin API and the metrics may read handlers while Caddy is still provisioning more.
-	mu       sync.Mutex
+	// handlers are those that Caddy has provisioned so far, which it does one at a time.
 	handlers []*Handler
 	// upcoming has the bots of the handlers that were still to be provisioned when a matcher asked.
 	upcoming [][]verifier.Bot
@@ -162,18 +160,6 @@ func (k *Keystore) openRedis(url, caFile string) (*redisstore.Store, error) {
 		roots = func() (*x509.CertPool, error) { return pemcerts.WithSystem(caFile) }
 	}
 	return caddyconf.Share(&k.refs, "redis "+url+" "+caFile, func() (*redisstore.Store, error) { return redisstore.New(url, roots) })
-}
-
-func (k *Keystore) add(h *Handler) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.handlers = append(k.handlers, h)
-}
-
-func (k *Keystore) allHandlers() []*Handler {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return slices.Clip(k.handlers)
 }
 
 // Start begins fetching in the background. Requests do not depend on it, as they may come first.

@@ -33,7 +33,7 @@ func (l label) in(bots []verifier.Bot) bool {
 // checkLabel fails if no handler of the config has the label. Caddy has no hook between
 // provisioning and listening, so the handlers that it has not reached yet are read from their JSON.
 func (k *Keystore) checkLabel(ctx caddy.Context, l label) error {
-	for _, h := range slices.Backward(k.allHandlers()) { // the site's own handler is the likeliest
+	for _, h := range slices.Backward(k.handlers) { // the site's own handler is the likeliest
 		if l.in(h.verifier.Bots()) {
 			return nil
 		}

@@ -183,7 +183,7 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 	h.errorRoutes = h.server.HasErrorRoutes(ctx)
 	h.server.WrapErrorRoutes(errorGuard{})
 	caddyserver.WrapSubrouteErrors(ctx, errorGuard{inSubroute: true})
-	h.keystore.add(h)
+	h.keystore.handlers = append(h.keystore.handlers, h)
 	return nil
 }
 

@@ -129,7 +129,7 @@ func published(pair keys.Pair, now time.Time) bool {
 func (d *Directory) Serve(w http.ResponseWriter, r *http.Request, authority string) error {
 	header := w.Header()
 	header.Set("Access-Control-Allow-Origin", "*")
-	if r.Method != http.MethodGet && r.Method != http.MethodHead {
+	if !httpsig.IsGetOrHead(r.Method) {
 		header.Set("Allow", "GET, HEAD, OPTIONS")
 		status := http.StatusMethodNotAllowed
 		if r.Method == http.MethodOptions {

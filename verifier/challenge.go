@@ -40,7 +40,7 @@ func (v *Verifier) wanted(r *http.Request) *wanted {
 	// The length is unknown for forward auth, and for any HTTP/3 GET.
 	unknown := r.ContentLength < 0 || v.site.ForwardAuth
 	method, _, _ := v.Target(r)
-	if r.ContentLength > 0 || (unknown && method != http.MethodGet && method != http.MethodHead) {
+	if r.ContentLength > 0 || (unknown && !httpsig.IsGetOrHead(method)) {
 		return &v.challenge.withBody
 	}
 	return &v.challenge.withoutBody

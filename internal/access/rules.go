@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/robots"
 	"github.com/caddy-web-bot-auth/webbotauth/verifier"
 )
@@ -192,5 +193,5 @@ func (r *Rules) exempts(id *identity) bool { return !id.impostor && r.exempt.fin
 
 // IsRobotsTxt reports whether a request asks for /robots.txt, which block, robots and limit never refuse.
 func IsRobotsTxt(method, target string) bool {
-	return (method == http.MethodGet || method == http.MethodHead) && robots.IsRobotsTxt(target)
+	return httpsig.IsGetOrHead(method) && robots.IsRobotsTxt(target)
 }

@@ -93,7 +93,7 @@ func TestForwardConfirmedReverseDNS(t *testing.T) {
 				d.PTR(c.client, c.ptr...)
 			}
 			for range 2 {
-				if got := r.Confirm(t.Context(), netip.MustParseAddr(c.client), googlebot); got != c.want {
+				if got := r.confirmOwn(t.Context(), netip.MustParseAddr(c.client), googlebot); got != c.want {
 					t.Errorf("got %s, want %s", got, c.want)
 				}
 			}
@@ -114,7 +114,7 @@ func TestEscapedDotEndsNoLabel(t *testing.T) {
 	eachSource(t, "PTR", func(t *testing.T, d *testbot.DNS, r *Resolver) {
 		d.PTR(crawler.String(), `evil\.googlebot.com`)
 		d.Host(`evil\.googlebot.com`, crawler.String())
-		if r.Confirm(t.Context(), crawler, googlebot) == Yes {
+		if r.confirmOwn(t.Context(), crawler, googlebot) == Yes {
 			t.Error("a name directly under com verified")
 		}
 	})
@@ -125,7 +125,7 @@ func TestOutageIsUnknown(t *testing.T) {
 		eachSource(t, name, func(t *testing.T, d *testbot.DNS, r *Resolver) {
 			publishCrawler(d)
 			outage(d)
-			if got := r.Confirm(t.Context(), crawler, googlebot); got != Unknown || d.Queries.Load() == 0 {
+			if got := r.confirmOwn(t.Context(), crawler, googlebot); got != Unknown || d.Queries.Load() == 0 {
 				t.Errorf("got %s after %d queries", got, d.Queries.Load())
 			}
 		})
@@ -157,10 +157,10 @@ func TestServersAreAskedInOrder(t *testing.T) {
 	failing.Fail()
 	hanging.Hang()
 	publishCrawler(working)
-	if got := resolverFor(t, failing.Addr, hanging.Addr, working.Addr).Confirm(t.Context(), crawler, googlebot); got != Yes {
+	if got := resolverFor(t, failing.Addr, hanging.Addr, working.Addr).confirmOwn(t.Context(), crawler, googlebot); got != Yes {
 		t.Errorf("got %s from the third server", got)
 	}
-	if got := resolverFor(t, working.Addr, spare.Addr).Confirm(t.Context(), crawler.Next(), googlebot); got != No || spare.Queries.Load() > 0 {
+	if got := resolverFor(t, working.Addr, spare.Addr).confirmOwn(t.Context(), crawler.Next(), googlebot); got != No || spare.Queries.Load() > 0 {
 		t.Errorf("got %s, and the spare server got %d queries", got, spare.Queries.Load())
 	}
 }
@@ -169,7 +169,7 @@ func TestConfiguredServerOverridesTheHostsFile(t *testing.T) {
 	d := startDNS(t)
 	d.PTR("127.0.0.1", "crawl.googlebot.com")
 	d.Host("crawl.googlebot.com", "127.0.0.1")
-	if got := resolverFor(t, d.Addr).Confirm(t.Context(), netip.MustParseAddr("127.0.0.1"), googlebot); got != Yes {
+	if got := resolverFor(t, d.Addr).confirmOwn(t.Context(), netip.MustParseAddr("127.0.0.1"), googlebot); got != Yes {
 		t.Errorf("got %s", got)
 	}
 }
@@ -178,15 +178,15 @@ func TestFloodStaysWithinTheQueryLimit(t *testing.T) {
 	d := startDNS(t)
 	publishCrawler(d)
 	r := resolverFor(t, d.Addr)
-	r.Confirm(t.Context(), crawler, googlebot)
+	r.confirmOwn(t.Context(), crawler, googlebot)
 	for addr := range flood("2001:db8:%x:%x::1", 100_000) {
-		r.Confirm(t.Context(), addr, googlebot)
+		r.confirmOwn(t.Context(), addr, googlebot)
 	}
 	queries := d.Queries.Load()
 	if allowed := 1 + lookupBurst + lookupsPerSecond*int64(1+r.now()/time.Second); queries < lookupBurst || queries > allowed {
 		t.Errorf("%d queries, want %d to %d", queries, lookupBurst, allowed)
 	}
-	if got := r.Confirm(t.Context(), crawler, googlebot); got != Yes {
+	if got := r.confirmOwn(t.Context(), crawler, googlebot); got != Yes {
 		t.Errorf("got %s for the proved crawler", got)
 	}
 }

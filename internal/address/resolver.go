@@ -83,13 +83,10 @@ func newResolver(lookup func(netip.Addr, []string) Answer) *Resolver {
 // Confirm reports whether addr has a name under one of the suffixes that resolves back to it. The
 // suffixes come from [NormalSuffix], and must not change afterwards. Confirm waits 2 seconds at
 // most, and not at all at a limit. If ctx ends first, the lookup still finishes and is cached.
-func (r *Resolver) Confirm(ctx context.Context, addr netip.Addr, suffixes []string) Answer {
-	return r.ConfirmFor(ctx, addr, addr, suffixes)
-}
-
-// ConfirmFor is [Resolver.Confirm] for an address that a client has named. The lookup counts against
-// that client's limit, or else it could take the lookups of all by naming a new address each time.
-func (r *Resolver) ConfirmFor(ctx context.Context, client, addr netip.Addr, suffixes []string) Answer {
+//
+// The lookup counts against the limit of client, which is addr itself or has named it. Otherwise a
+// client could take the lookups of all by naming a new address each time.
+func (r *Resolver) Confirm(ctx context.Context, client, addr netip.Addr, suffixes []string) Answer {
 	if len(suffixes) == 0 {
 		return No
 	}

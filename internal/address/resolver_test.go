@@ -80,7 +80,7 @@ func (r *timedResolver) expect(pause time.Duration, want Answer, wait time.Durat
 	time.Sleep(pause)
 	before, _ := r.counts()
 	start := time.Now()
-	got := r.Confirm(r.t.Context(), crawler, googlebot)
+	got := r.confirmOwn(r.t.Context(), crawler, googlebot)
 	after, _ := r.counts()
 	if got != want || time.Since(start) != wait || after-before != lookups {
 		r.t.Errorf("got %s after %s and %d lookups, want %s after %s and %d", got, time.Since(start), after-before, want, wait, lookups)
@@ -132,7 +132,7 @@ func TestAddressMakesOneLookupAtATime(t *testing.T) {
 		for range 100 {
 			for suffix, want := range map[string]Answer{"search.msn.com": No, "googlebot.com": Yes} {
 				requests.Go(func() {
-					if got := r.Confirm(t.Context(), crawler, []string{suffix}); got != want {
+					if got := r.confirmOwn(t.Context(), crawler, []string{suffix}); got != want {
 						t.Errorf("%s: got %s", suffix, got)
 					}
 				})
@@ -149,7 +149,7 @@ func TestDisconnectDoesNotPoisonTheCache(t *testing.T) {
 	withTimedResolver(t, func(t *testing.T, r *timedResolver) {
 		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
 		defer cancel()
-		if got := r.Confirm(ctx, crawler, googlebot); got != Unknown {
+		if got := r.confirmOwn(ctx, crawler, googlebot); got != Unknown {
 			t.Errorf("got %s", got)
 		}
 		r.expect(0, Yes, 900*time.Millisecond, 0)
@@ -158,7 +158,7 @@ func TestDisconnectDoesNotPoisonTheCache(t *testing.T) {
 
 func TestNothingToAsk(t *testing.T) {
 	withTimedResolver(t, func(t *testing.T, r *timedResolver) {
-		noSuffix, noAddress := r.Confirm(t.Context(), crawler, nil), r.Confirm(t.Context(), netip.Addr{}, googlebot)
+		noSuffix, noAddress := r.confirmOwn(t.Context(), crawler, nil), r.confirmOwn(t.Context(), netip.Addr{}, googlebot)
 		if lookups, _ := r.counts(); noSuffix != No || noAddress != Unknown || lookups > 0 {
 			t.Errorf("got %s and %s after %d lookups", noSuffix, noAddress, lookups)
 		}
@@ -187,7 +187,7 @@ func TestFloodDoesNotStopARenewal(t *testing.T) {
 		}
 		r.send(flood("2001:db8:f%x:%x::1", 10_000))
 		start := time.Now()
-		if got := r.Confirm(t.Context(), crawler.Next(), googlebot); got != Unknown || time.Since(start) > 0 {
+		if got := r.confirmOwn(t.Context(), crawler.Next(), googlebot); got != Unknown || time.Since(start) > 0 {
 			t.Errorf("at the limit, got %s after %s", got, time.Since(start))
 		}
 		r.expect(0, Yes, 0, 1)
@@ -228,7 +228,7 @@ func TestFullCacheKeepsProvedAddresses(t *testing.T) {
 
 func warmResolver() *Resolver {
 	r := newResolver(func(netip.Addr, []string) Answer { return Yes })
-	r.Confirm(context.Background(), crawler, googlebot)
+	r.confirmOwn(context.Background(), crawler, googlebot)
 	return r
 }
 
@@ -236,7 +236,7 @@ func TestWarmConfirmNeitherAllocatesNorTakesTheResolversLock(t *testing.T) {
 	r := warmResolver()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if n := testing.AllocsPerRun(100, func() { r.Confirm(t.Context(), crawler, googlebot) }); n > 0 {
+	if n := testing.AllocsPerRun(100, func() { r.confirmOwn(t.Context(), crawler, googlebot) }); n > 0 {
 		t.Errorf("%v allocations", n)
 	}
 }
@@ -244,6 +244,11 @@ func TestWarmConfirmNeitherAllocatesNorTakesTheResolversLock(t *testing.T) {
 func BenchmarkWarmConfirm(b *testing.B) {
 	r, ctx := warmResolver(), b.Context()
 	for b.Loop() {
-		r.Confirm(ctx, crawler, googlebot)
+		r.confirmOwn(ctx, crawler, googlebot)
 	}
+}
+
+// confirmOwn asks about a client's own address.
+func (r *Resolver) confirmOwn(ctx context.Context, addr netip.Addr, suffixes []string) Answer {
+	return r.Confirm(ctx, addr, addr, suffixes)
 }

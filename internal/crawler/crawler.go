@@ -103,7 +103,7 @@ func (c *Crawler) lookUp(ctx context.Context, client, addr netip.Addr) (evidence
 	if len(c.Suffixes) == 0 {
 		return None, doubt
 	}
-	switch c.Resolver.ConfirmFor(ctx, client, addr, c.Suffixes) {
+	switch c.Resolver.Confirm(ctx, client, addr, c.Suffixes) {
 	case address.Yes:
 		return Resolved, ""
 	case address.Unknown:

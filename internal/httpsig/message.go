@@ -28,6 +28,9 @@ func Received(r *http.Request, scheme string) Message {
 	}
 }
 
+// IsGetOrHead reports whether the method is one of the two that only ask for a resource.
+func IsGetOrHead(method string) bool { return method == http.MethodGet || method == http.MethodHead }
+
 // Authority returns the host in lower case, without the scheme's default port (section 2.2.3).
 func (m *Message) Authority() string {
 	defaultPort := ":80"

@@ -17,7 +17,7 @@ func hasDigest(components []httpsig.Component) bool {
 // announcesBody reports whether the request must be taken to have a body, without reading it.
 func (a *attempt) announcesBody() bool {
 	if a.checker.BodyUnseen {
-		return !isSafe(a.request.Message.Method)
+		return !httpsig.IsGetOrHead(a.request.Message.Method)
 	}
 	return a.request.HTTP.ContentLength > 0
 }

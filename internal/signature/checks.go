@@ -3,7 +3,6 @@ package signature
 import (
 	"cmp"
 	"errors"
-	"net/http"
 	"slices"
 	"time"
 
@@ -199,7 +198,7 @@ func (a *attempt) nonceUse() (use replay.Use, needed bool) {
 	if client := a.client(); !client.Forwards {
 		use.Client = client.Addr
 	}
-	use.Repeatable = a.noncePolicy() == NonceGrace && isSafe(a.request.Message.Method)
+	use.Repeatable = a.noncePolicy() == NonceGrace && httpsig.IsGetOrHead(a.request.Message.Method)
 	return use, !slices.Contains(a.request.History.nonces, use.Nonce)
 }
 
@@ -207,5 +206,3 @@ func (a *attempt) noncePolicy() NoncePolicy { return cmp.Or(a.signer.Nonce, a.ch
 
 // reusable reports whether the signature may be seen again.
 func (a *attempt) reusable() bool { return a.signature.Nonce == "" || a.noncePolicy() == NonceIgnore }
-
-func isSafe(method string) bool { return method == http.MethodGet || method == http.MethodHead }
