@@ -112,7 +112,7 @@ func TestSteadyKeyKeepsItsTable(t *testing.T) {
 func TestFullCacheFitsTheBudget(t *testing.T) {
 	// Growing a slice reveals what the allocator rounds its size up to.
 	allocated := func(s layout) int { return cap(slices.Grow([]byte(nil), s.bytes())) }
-	total := allocated(baseLayout)
+	total := allocated(baseLayout) + allocated(smallBaseLayout)
 	for _, tier := range tiers {
 		total += tier.capacity * allocated(tier.layout)
 	}
@@ -121,10 +121,10 @@ func TestFullCacheFitsTheBudget(t *testing.T) {
 	}
 }
 
-func TestVerifyDoesNotAllocate(t *testing.T) {
+func TestVerifyWithATableDoesNotAllocate(t *testing.T) {
 	needTables(t)
 	in := sign(testKey(0), 0)
-	for _, signatures := range []int{0, compactThreshold, wideThreshold} {
+	for _, signatures := range []int{compactThreshold, wideThreshold} {
 		c := warm([]signed{in}, signatures)
 		allocs := testing.AllocsPerRun(20, func() {
 			// These copies would be allocated if Verify let its arguments escape.

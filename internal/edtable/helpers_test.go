@@ -13,7 +13,7 @@ import (
 )
 
 var (
-	layouts          = []layout{compactLayout, wideLayout, baseLayout}
+	layouts          = []layout{oneUseLayout, compactLayout, wideLayout, smallBaseLayout, baseLayout}
 	wideThreshold    = int(tiers[0].threshold)
 	compactThreshold = int(tiers[1].threshold)
 )

@@ -4,16 +4,15 @@ import (
 	"encoding/binary"
 	"math/bits"
 
-	"filippo.io/edwards25519/field"
+	fp "github.com/cloudflare/circl/math/fp25519"
 )
 
 // invert returns 1/z, or zero if z is zero. The answer is checked, so a verdict
 // does not depend on the rest of this file being right.
-func invert(z *field.Element) field.Element {
+func invert(z *fp.Elt) fp.Elt {
 	inverse := gcdInverse(z)
-	var product, one field.Element
-	if product.Multiply(&inverse, z).Equal(one.One()) == 0 {
-		inverse.Invert(z)
+	if !isProduct(&one, &inverse, z) {
+		fp.Inv(&inverse, z)
 	}
 	return inverse
 }
@@ -32,10 +31,10 @@ var prime = integer{limbMask - 18, limbMask, limbMask, limbMask, 127}
 
 // gcdInverse is the variable-time form of Bernstein and Yang, "Fast
 // constant-time gcd computation and modular inversion". It takes about 60%
-// as long as [field.Element.Invert], which would be a quarter of the work in verify.
-func gcdInverse(z *field.Element) field.Element {
+// as long as [fp.Inv], which would be a quarter of the work in verify.
+func gcdInverse(z *fp.Elt) fp.Elt {
 	// Throughout, f = dz and g = ez modulo p. When g reaches zero, f is ±1.
-	f, g := prime, toInteger(z)
+	f, g := prime, toInteger(*z)
 	d, e := integer{}, integer{1}
 	delta := 1
 	// Theorem 11.2 of the paper: 255-bit inputs need at most 738 steps.
@@ -47,7 +46,7 @@ func gcdInverse(z *field.Element) field.Element {
 	}
 	inverse := d.toElement()
 	if f[4] < 0 {
-		inverse.Negate(&inverse)
+		fp.Neg(&inverse, &inverse)
 	}
 	return inverse
 }
@@ -103,11 +102,11 @@ func (s int128) shift() int128 {
 	return int128{uint64(int64(s.hi) >> limbBits), s.hi<<(64-limbBits) | s.lo>>limbBits}
 }
 
-func toInteger(z *field.Element) (n integer) {
-	b := z.Bytes()
+func toInteger(z fp.Elt) (n integer) {
+	fp.Modp(&z)
 	var spill uint64
 	for i := range 4 {
-		word := binary.LittleEndian.Uint64(b[8*i:])
+		word := binary.LittleEndian.Uint64(z[8*i:])
 		n[i] = int64((word<<(2*i) | spill) & limbMask)
 		spill = word >> (limbBits - 2*i)
 	}
@@ -116,16 +115,16 @@ func toInteger(z *field.Element) (n integer) {
 }
 
 // toElement reduces n modulo p by Horner's rule.
-func (n *integer) toElement() (z field.Element) {
-	var limb field.Element
-	var b [32]byte
+func (n *integer) toElement() (z fp.Elt) {
+	radix := fp.Elt{limbBits / 8: 1 << (limbBits % 8)}
 	for i := 4; i >= 0; i-- {
-		binary.LittleEndian.PutUint64(b[:], uint64(max(n[i], -n[i])))
-		_, _ = limb.SetBytes(b[:]) // fails only on a wrong length
+		var limb fp.Elt
+		binary.LittleEndian.PutUint64(limb[:], uint64(max(n[i], -n[i])))
 		if n[i] < 0 {
-			limb.Negate(&limb)
+			fp.Neg(&limb, &limb)
 		}
-		z.Mult32(&z, 1<<(limbBits/2)).Mult32(&z, 1<<(limbBits/2)).Add(&z, &limb)
+		fp.Mul(&z, &z, &radix)
+		fp.Add(&z, &z, &limb)
 	}
 	return z
 }

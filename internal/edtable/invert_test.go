@@ -4,7 +4,7 @@ import (
 	"math/big"
 	"testing"
 
-	"filippo.io/edwards25519/field"
+	fp "github.com/cloudflare/circl/math/fp25519"
 )
 
 // The check in invert would hide a wrong gcdInverse, so this tests it directly.
@@ -22,8 +22,8 @@ func TestGCDInverse(t *testing.T) {
 		inputs = append(inputs, randomBytes(rng, 32))
 	}
 	for _, in := range inputs {
-		z := must(new(field.Element).SetBytes(in))
-		if got := gcdInverse(z); got.Equal(new(field.Element).Invert(z)) == 0 {
+		z := fp.Elt(in)
+		if got, want := plainElement(gcdInverse(&z)), plainElement(z); got.Equal(want.Invert(want)) == 0 {
 			t.Fatalf("1/%x: got %x", in, got.Bytes())
 		}
 	}
@@ -31,9 +31,9 @@ func TestGCDInverse(t *testing.T) {
 
 func BenchmarkInvert(b *testing.B) {
 	rng := newRand()
-	inputs := make([]*field.Element, 8192)
+	inputs := make([]*fp.Elt, 8192)
 	for i := range inputs {
-		inputs[i] = must(new(field.Element).SetBytes(randomBytes(rng, 32)))
+		inputs[i] = new(fp.Elt(randomBytes(rng, 32)))
 	}
 	b.Run("gcd", func(b *testing.B) {
 		for i := 0; b.Loop(); i++ {
@@ -42,7 +42,7 @@ func BenchmarkInvert(b *testing.B) {
 	})
 	b.Run("field", func(b *testing.B) {
 		for i := 0; b.Loop(); i++ {
-			new(field.Element).Invert(inputs[i%len(inputs)])
+			fp.Inv(new(fp.Elt), inputs[i%len(inputs)])
 		}
 	})
 }

@@ -3,8 +3,7 @@ package edtable
 import (
 	"encoding/binary"
 
-	"filippo.io/edwards25519"
-	"filippo.io/edwards25519/field"
+	fp "github.com/cloudflare/circl/math/fp25519"
 )
 
 // A layout trades a table's size against its speed. A scalar is cut into signed
@@ -14,41 +13,24 @@ import (
 type layout struct{ width, passes int }
 
 var (
-	baseLayout    = layout{width: 12, passes: 1} // 22 additions, 5,280 KiB
-	wideLayout    = layout{width: 11, passes: 1} // 23 additions, 2,760 KiB
-	compactLayout = layout{width: 5, passes: 3}  // 51 additions and 10 doublings, 32 KiB
+	wideLayout    = layout{width: 11, passes: 1} // 23 additions, 2,208 KiB
+	compactLayout = layout{width: 5, passes: 3}  // 51 additions and 10 doublings, 26 KiB
+	oneUseLayout  = layout{width: 4, passes: 64} // 64 additions and 252 doublings, 768 bytes
+
+	baseLayout      = layout{width: 12, passes: 1} // 22 additions, 4,224 KiB
+	smallBaseLayout = layout{width: 7, passes: 1}  // 37 additions, 222 KiB
 )
 
 const (
 	scalarBits  = 253
-	addendBytes = 3 * 5 * 8
-
-	// Bounds on every layout, which keep scratch space on the stack.
-	maxRows   = 23
-	maxDigits = 64
+	addendBytes = 3 * fp.Size
+	maxDigits   = 64 // of any layout
 )
 
 func (l layout) digits() int  { return (scalarBits + l.width - 1) / l.width }
 func (l layout) rows() int    { return (l.digits() + l.passes - 1) / l.passes }
 func (l layout) columns() int { return 1 << (l.width - 1) }
 func (l layout) bytes() int   { return l.rows() * l.columns() * addendBytes }
-
-// recode returns the digits of k, least significant first, each within
-// (-columns, columns]. The top digit never carries: k is below 2²⁵² + 2¹²⁵, so
-// that digit reaches columns only when the one beneath it is all but zero.
-func (l layout) recode(k *edwards25519.Scalar) (digits [maxDigits]int16) {
-	var padded [32 + 4]byte
-	copy(padded[:], k.Bytes())
-	carry := 0
-	for i := range l.digits() {
-		bit := i * l.width
-		window := int(binary.LittleEndian.Uint32(padded[bit/8:])>>(bit%8)) & (1<<l.width - 1)
-		digit := window + carry
-		carry = (digit + l.columns() - 1) >> l.width
-		digits[i] = int16(digit - carry<<l.width)
-	}
-	return digits
-}
 
 // A table holds [(column+1) · 2^(row·width·passes)]P for one point P, row after
 // row. It never changes once built.
@@ -57,27 +39,22 @@ type table struct {
 	multiples []addend
 }
 
-func newTable(p *edwards25519.Point, l layout) *table {
+func newTable(p addend, l layout) *table {
 	t := &table{l, make([]addend, l.rows()*l.columns())}
-	// Each batch of points takes one inversion: a row of a large table, or all of a small one.
-	batch := make([]point, 0, min(len(t.multiples), max(l.columns(), 512)))
-	out := t.multiples
-	unit := new(edwards25519.Point).Set(p)
-	for range l.rows() {
-		multiple := edwards25519.NewIdentityPoint()
+	t.multiples[0] = p
+	points := make([]point, 0, l.columns()+1)
+	// The first entry of each row gives the rest of that row, and the first entry of the next.
+	for first := 0; first < len(t.multiples); first += l.columns() {
+		sum, row := identity(), points
 		for range l.columns() {
-			x, y, z, _ := multiple.Add(multiple, unit).ExtendedCoordinates()
-			batch = append(batch, point{x: *x, y: *y, z: *z})
+			sum.add(&t.multiples[first], false)
+			row = append(row, sum)
 		}
-		if len(batch) == cap(batch) || len(batch) == len(out) {
-			normalize(out, batch)
-			out, batch = out[len(batch):], batch[:0]
+		if first+l.columns() < len(t.multiples) {
+			sum.double(l.width*l.passes - (l.width - 1)) // it is 2^(width-1) times the first already
+			row = append(row, sum)
 		}
-		// The row's last multiple has already been doubled width-1 times.
-		unit.Set(multiple)
-		for range l.width*l.passes - (l.width - 1) {
-			unit.Double(unit)
-		}
+		normalize(t.multiples[first+1:], row[1:])
 	}
 	return t
 }
@@ -85,37 +62,64 @@ func newTable(p *edwards25519.Point, l layout) *table {
 // normalize converts points to addends with a single inversion (Montgomery's
 // trick). It uses each point's t to hold the product of every z before it.
 func normalize(out []addend, points []point) {
-	product := new(field.Element).One()
+	product := one
 	for i := range points {
-		points[i].t = *product
-		product.Multiply(product, &points[i].z)
+		points[i].t = product
+		fp.Mul(&product, &product, &points[i].z)
 	}
-	inverse := invert(product)
+	inverse := invert(&product)
 	for i := len(points) - 1; i >= 0; i-- {
 		p := &points[i]
-		var zInv, x, y field.Element
-		zInv.Multiply(&inverse, &p.t)
-		inverse.Multiply(&inverse, &p.z)
-		out[i].set(x.Multiply(&p.x, &zInv), y.Multiply(&p.y, &zInv))
+		var zInv fp.Elt
+		fp.Mul(&zInv, &inverse, &p.t)
+		fp.Mul(&inverse, &inverse, &p.z)
+		fp.Mul(&p.x, &p.x, &zInv)
+		fp.Mul(&p.y, &p.y, &zInv)
+		out[i].set(&p.x, &p.y)
 	}
 }
 
-// accumulate adds [k]P to sum. A table of several passes doubles sum between
-// them, so for such a table sum must start as the identity.
-func (t *table) accumulate(sum *point, k *edwards25519.Scalar) {
-	digits := t.recode(k)
-	rows, columns := t.rows(), t.columns()
-	var picked [maxRows]addend
+// A selection names, for each digit of a scalar, the entry of a table that the digit
+// stands for. Entries count from 1, and are negative for a negative digit. A digit of zero has none.
+type selection [maxDigits]int32
+
+// pick cuts k, a reduced scalar in little-endian order, into digits within
+// (-columns, columns]. The top digit never carries: k is below 2²⁵² + 2¹²⁵, so
+// that digit reaches columns only when the one beneath it is all but zero.
+func (l layout) pick(entries *selection, k []byte) {
+	var padded [32 + 4]byte
+	copy(padded[:], k)
+	columns, carry := l.columns(), 0
+	for i := range l.digits() {
+		bit := i * l.width
+		digit := int(binary.LittleEndian.Uint32(padded[bit/8:])>>(bit%8))&(2*columns-1) + carry
+		carry = (digit + columns - 1) >> l.width
+		digit -= carry * 2 * columns
+		sign := max(-1, min(digit, 1))
+		entries[i] = int32(sign*(i/l.passes)*columns + digit)
+	}
+}
+
+// preload reads both cache lines of each entry. Nothing here waits for a result, so the
+// misses overlap, where accumulate would meet them one by one.
+//
+//go:noinline // or the compiler would drop the reads, as the result is of no use
+func (t *table) preload(entries *selection) (junk byte) {
+	for _, entry := range entries[:t.digits()] {
+		q := &t.multiples[max(entry, -entry, 1)-1]
+		junk ^= q.yPlusX[0] ^ q.xyd[fp.Size-1]
+	}
+	return junk
+}
+
+// accumulate adds to sum the multiple of P that was picked. A table of several passes
+// doubles sum between them, so for such a table sum must start as the identity.
+func (t *table) accumulate(sum *point, entries *selection) {
+	digits := t.digits()
 	for pass := t.passes - 1; pass >= 0; pass-- {
-		// Copying the addends out before using any lets their cache misses overlap.
-		for row := range rows {
-			if d := int(digits[row*t.passes+pass]); d != 0 {
-				picked[row] = t.multiples[row*columns+max(d, -d)-1]
-			}
-		}
-		for row := range rows {
-			if d := digits[row*t.passes+pass]; d != 0 {
-				sum.add(&picked[row], d < 0)
+		for i := pass; i < digits; i += t.passes {
+			if entry := entries[i]; entry != 0 {
+				sum.add(&t.multiples[max(entry, -entry)-1], entry < 0)
 			}
 		}
 		if pass > 0 {

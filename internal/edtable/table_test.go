@@ -38,14 +38,16 @@ func TestAccumulate(t *testing.T) {
 			// A torsion component shows digits that are right only modulo the order.
 			p := new(edwards25519.Point).ScalarBaseMult(randomScalar(rng))
 			p.Add(p, torsion[1])
-			table := newTable(p, s)
+			table := newKeyTable(new(edwards25519.Point).Negate(p).Bytes(), s)
 			scalars := extremeScalars(s)
 			for range 200 {
 				scalars = append(scalars, randomScalar(rng))
 			}
 			for _, k := range scalars {
+				var entries selection
+				table.pick(&entries, k.Bytes())
 				sum := identity()
-				table.accumulate(&sum, k)
+				table.accumulate(&sum, &entries)
 				want := new(edwards25519.Point).VarTimeDoubleScalarBaseMult(k, p, edwards25519.NewScalar())
 				if !sum.encodesTo([32]byte(want.Bytes())) {
 					t.Fatalf("wrong multiple for scalar %x", k.Bytes())
@@ -57,28 +59,30 @@ func TestAccumulate(t *testing.T) {
 
 // Random scalars would miss one wrong entry among thousands.
 func TestEveryBaseEntry(t *testing.T) {
-	table, unit := baseTable(), edwards25519.NewGeneratorPoint()
-	for row := range table.rows() {
-		want := edwards25519.NewIdentityPoint()
-		for column := range table.columns() {
-			got := identity()
-			got.add(&table.multiples[row*table.columns()+column], false)
-			if must(new(edwards25519.Point).SetExtendedCoordinates(&got.x, &got.y, &got.z, &got.t)).Equal(want.Add(want, unit)) == 0 {
-				t.Fatalf("wrong entry at row %d, column %d", row, column)
+	for _, table := range []*table{smallBaseTable(), baseTable()} {
+		unit := edwards25519.NewGeneratorPoint()
+		for row := range table.rows() {
+			want := edwards25519.NewIdentityPoint()
+			for column := range table.columns() {
+				got := identity()
+				got.add(&table.multiples[row*table.columns()+column], false)
+				if plainPoint(got).Equal(want.Add(want, unit)) == 0 {
+					t.Fatalf("%s: wrong entry at row %d, column %d", table.name(), row, column)
+				}
 			}
+			unit.Double(want)
 		}
-		unit.Double(want)
 	}
 }
 
 func TestLayoutBounds(t *testing.T) {
 	for _, s := range layouts {
-		if s.rows() > maxRows || s.rows()*s.passes > maxDigits {
-			t.Errorf("%s: %d rows overflow the scratch space", s.name(), s.rows())
+		if s.digits() > maxDigits {
+			t.Errorf("%s: %d digits overflow a selection", s.name(), s.digits())
 		}
 	}
-	if baseLayout.passes != 1 {
-		t.Error("the base table would double the key's share of the sum")
+	if baseLayout.passes != 1 || smallBaseLayout.passes != 1 {
+		t.Error("a base table would double the key's share of the sum")
 	}
 	if size := reflect.TypeFor[addend]().Size(); size != addendBytes {
 		t.Errorf("an addend is %d bytes, but the budget counts %d", size, addendBytes)

@@ -16,27 +16,29 @@ import (
 	"sync"
 
 	"filippo.io/edwards25519"
+	fp "github.com/cloudflare/circl/math/fp25519"
 )
 
-// baseTable holds the multiples of B. A process with no busy key never builds it.
-var baseTable = sync.OnceValue(func() *table {
-	return newTable(edwards25519.NewGeneratorPoint(), baseLayout)
-})
+// These hold the multiples of B. A process with no busy key builds only the small one.
+var (
+	baseTable      = sync.OnceValue(func() *table { return newBaseTable(baseLayout) })
+	smallBaseTable = sync.OnceValue(func() *table { return newBaseTable(smallBaseLayout) })
+)
 
-// negatedKey sets a to -A and returns it, or returns nil if pub does not encode a
-// point A. Like crypto/ed25519, it accepts non-canonical encodings and points of
-// any order.
-func negatedKey(a *edwards25519.Point, pub ed25519.PublicKey) *edwards25519.Point {
-	if _, err := a.SetBytes(pub); err != nil {
-		return nil
-	}
-	return a.Negate(a)
+func newBaseTable(l layout) *table {
+	y := fraction(4, 5) // RFC 8032, Section 5.1
+	fp.Modp(&y)
+	b, _ := decode(y) // which is on the curve
+	return newTable(b, l)
 }
 
-// newKeyTable returns the table of -A, or nil if pub does not encode a point A.
+// newKeyTable returns the table of -A, or nil if pub does not encode a point A. Like
+// crypto/ed25519, it accepts points of any order.
 func newKeyTable(pub ed25519.PublicKey, l layout) *table {
-	minusA := negatedKey(new(edwards25519.Point), pub)
-	if minusA == nil {
+	negated := [32]byte(pub)
+	negated[31] ^= signBit
+	minusA, ok := decode(negated)
+	if !ok {
 		return nil
 	}
 	return newTable(minusA, l)
@@ -50,32 +52,40 @@ func verify(keyTable *table, pub ed25519.PublicKey, msg, sig []byte) bool {
 	if len(sig) != ed25519.SignatureSize {
 		return false
 	}
-	r := [32]byte(sig)
-	s, err := new(edwards25519.Scalar).SetCanonicalBytes(sig[32:])
-	if err != nil {
+	r, s := sig[:32], sig[32:]
+	if _, err := new(edwards25519.Scalar).SetCanonicalBytes(s); err != nil {
 		return false
 	}
+	base := baseTable
+	if keyTable == nil {
+		keyTable, base = newKeyTable(pub, oneUseLayout), smallBaseTable
+	}
+	if keyTable == nil {
+		return false
+	}
+	k := challenge(r, pub, msg)
+	return sumEncodesTo([32]byte(r), keyTable, k[:], base(), s)
+}
 
+// challenge returns k, the reduced hash of R, the key and the message.
+func challenge(r, pub, msg []byte) [32]byte {
 	h := sha512.New()
-	h.Write(r[:])
+	h.Write(r)
 	h.Write(pub)
 	h.Write(msg)
-	k, err := new(edwards25519.Scalar).SetUniformBytes(h.Sum(make([]byte, 0, sha512.Size)))
-	if err != nil {
-		return false
-	}
+	k, _ := new(edwards25519.Scalar).SetUniformBytes(h.Sum(make([]byte, 0, sha512.Size))) // it fails only on a wrong length
+	return [32]byte(k.Bytes())
+}
 
-	if keyTable == nil {
-		// This is the arithmetic of crypto/ed25519. Only the last step is quicker.
-		minusA := negatedKey(new(edwards25519.Point), pub)
-		if minusA == nil {
-			return false
-		}
-		x, y, z, t := new(edwards25519.Point).VarTimeDoubleScalarBaseMult(k, minusA, s).ExtendedCoordinates()
-		return (&point{*x, *y, *z, *t}).encodesTo(r)
-	}
+// sumEncodesTo reports whether r encodes [k](-A) + [s]B, given the tables of those two points.
+func sumEncodesTo(r [32]byte, minusA *table, k []byte, b *table, s []byte) bool {
+	var fromA, fromB selection
+	minusA.pick(&fromA, k)
+	b.pick(&fromB, s)
+	minusA.preload(&fromA)
+	b.preload(&fromB)
 	sum := identity()
-	keyTable.accumulate(&sum, k)
-	baseTable().accumulate(&sum, s)
+	minusA.accumulate(&sum, &fromA)
+	b.accumulate(&sum, &fromB)
 	return sum.encodesTo(r)
 }
