@@ -108,12 +108,12 @@ func (h *Handler) serveRobots(w http.ResponseWriter, r *http.Request) bool {
 
 // pass gives the request to the next handler, and keeps a verified bot's copy out of shared caches.
 func (h *Handler) pass(w http.ResponseWriter, r *http.Request, v *verifier.Verdict, next caddyhttp.Handler) error {
-	if !v.Verified() {
+	if v.Method == "" {
 		h.challenge(w, r)
 		return next.ServeHTTP(w, r)
 	}
-	if header := w.Header(); v.Method == verifier.BySignature && !slices.Contains(header["Vary"], "Signature") {
-		header["Vary"] = append(header["Vary"], "Signature")
+	if v.Method == verifier.BySignature {
+		varyBySignature(w.Header())
 	}
 	if h.SharedCache {
 		return next.ServeHTTP(w, r)
@@ -124,6 +124,14 @@ func (h *Handler) pass(w http.ResponseWriter, r *http.Request, v *verifier.Verdi
 	writer := &private.Writer{ResponseWriter: w}
 	defer writer.Finish()
 	return next.ServeHTTP(writer, r)
+}
+
+func varyBySignature(header http.Header) {
+	if lines := header["Vary"]; lines == nil {
+		header["Vary"] = []string{"Signature"}
+	} else if !slices.Contains(lines, "Signature") {
+		header["Vary"] = append(lines, "Signature")
+	}
 }
 
 func (h *Handler) challenge(w http.ResponseWriter, r *http.Request) {

@@ -30,7 +30,7 @@ type stats struct {
 	duration                             prometheus.Histogram
 	unlisted                             claims.Counter
 	failures                             status.Failures
-	outcomes                             *memo.Memo[outcomeKey, outcome]
+	outcomes                             *memo.Memo[outcomeKey, *outcome]
 }
 
 // outcome is a verdict with its counters. A bot's requests mostly get the same verdict, so they
@@ -85,7 +85,7 @@ func newStats() *stats {
 		return prometheus.NewCounterVec(prometheus.CounterOpts{Name: metricPrefix + name, Help: help}, labels)
 	}
 	s := &stats{
-		outcomes: memo.New[outcomeKey, outcome](4096),
+		outcomes: memo.New[outcomeKey, *outcome](4096),
 		verdicts: counter("verdicts_total", "Requests by verdict. For one that is not verified, name is the known bot that it claimed to be.", "name", "status", "reason"),
 		verified: counter("verified_total", "Verified requests, by the proof that they offered.", "name", "method"),
 		actions:  counter("actions_total", "Requests that block, robots or limit objected to. Under observe they were not refused.", "name", "action", "refused"),

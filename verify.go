@@ -68,7 +68,7 @@ func (h *Handler) verify(r *http.Request, res *result) {
 		res.took += time.Since(epoch) - start
 	}
 	res.handler, res.verdict = h, unsigned
-	if verdict.Verified() || verdict.Reason != "" {
+	if verdict.Method != "" || verdict.Reason != "" {
 		res.outcome = h.keystore.process.stats.outcomeOf(&verdict)
 		res.verdict = &res.outcome.verdict
 	}

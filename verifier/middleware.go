@@ -12,7 +12,7 @@ type contextKey struct{}
 // verification is what Middleware leaves in a request's context.
 type verification struct {
 	verdict Verdict
-	history History
+	history *History // shared by all the handlers that the request passes
 }
 
 // Middleware verifies each request, and passes it on to next with its verdict, which [FromContext]
@@ -22,22 +22,31 @@ type verification struct {
 // the bot's copy to everyone. [Config.SharedCache] turns that off.
 func (v *Verifier) Middleware(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		var history History
-		earlier, again := r.Context().Value(contextKey{}).(*verification)
-		if again {
-			history = earlier.history
+		found := v.verification(r)
+		if found == nil {
+			next.ServeHTTP(w, r)
+			return
 		}
-		verdict := v.VerifyWith(r, &history)
-		if again || verdict.Status() != Unsigned {
-			r = r.WithContext(context.WithValue(r.Context(), contextKey{}, &verification{verdict, history}))
-		}
-		if verdict.Verified() && !v.sharedCache {
+		r = r.WithContext(context.WithValue(r.Context(), contextKey{}, found))
+		if found.verdict.Verified() && !v.sharedCache {
 			writer := &private.Writer{ResponseWriter: w}
 			defer writer.Finish()
 			w = writer
 		}
 		next.ServeHTTP(w, r)
 	})
+}
+
+// verification returns nil for a request that has claimed nothing so far, which so costs no allocation.
+func (v *Verifier) verification(r *http.Request) *verification {
+	if earlier, again := r.Context().Value(contextKey{}).(*verification); again {
+		return &verification{v.VerifyWith(r, earlier.history), earlier.history}
+	}
+	var history History
+	if verdict := v.VerifyWith(r, &history); verdict.Status() != Unsigned {
+		return &verification{verdict, new(history)}
+	}
+	return nil
 }
 
 // FromContext returns the verdict that [Verifier.Middleware] gave the request with this context.

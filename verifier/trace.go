@@ -29,9 +29,8 @@ type Trace struct {
 // Trace is like [Verifier.VerifyWith], but also records each step.
 func (v *Verifier) Trace(r *http.Request, history *History) *Trace {
 	trace := &Trace{Client: v.site.Client(r), Now: v.now()}
-	trace.Message, trace.Site = v.site.Receive(r)
-	signed, certified, claim := v.offers(r)
-	trace.Verdict = v.decide(r, history, signed, certified, claim, trace)
+	trace.Site = v.site.Receive(r, &trace.Message)
+	v.decide(&trace.Verdict, r, history, &trace.Signatures)
 	return trace
 }
 

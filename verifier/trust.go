@@ -55,7 +55,10 @@ func newTrust(c *Config, store *Store) (*trust, error) {
 	}
 	maps.Copy(r.denied, store.denied)
 	t := &trust{roster: r, store: store}
-	t.signers = signature.Trust{Listed: map[string]*signature.Signer{}, Denies: t.denies}
+	t.signers = signature.Trust{Listed: map[string]*signature.Signer{}}
+	if len(t.denied) > 0 {
+		t.signers.Denies = t.denies
+	}
 
 	tokens := map[string]*tokenClaim{}
 	for i := range t.bots {

@@ -48,7 +48,7 @@ func New(config Config) (*Verifier, error) {
 		return nil, err
 	}
 	v.signatures.Trust, v.signatures.Nonces, v.signatures.Bodies = v.signers, store.nonces, &store.kept.bodies
-	v.signatures.ClientOf = v.site.Client
+	v.signatures.Site = v.site
 	store.nonces.allowFor(v.signatures.ClockSkew)
 	v.challenge = newChallenge(v.signatures)
 	if v.ownsStore {

@@ -18,27 +18,12 @@ func (v *Verifier) Verify(r *http.Request) Verdict { return v.VerifyWith(r, new(
 
 // History lets one request be verified several times, by one verifier or by several, without being
 // taken for a replay of itself. The zero value is ready. It must not be used for a second request.
-type History struct{ signatures *signature.History }
+type History struct{ signatures signature.History }
 
 // VerifyWith is like [Verifier.Verify], but shares history with the request's other verifications.
-func (v *Verifier) VerifyWith(r *http.Request, history *History) Verdict {
-	signed, certified, claim := v.offers(r)
-	if !signed && !certified && claim == nil {
-		return Verdict{} // a person's request ends here
-	}
-	return v.decide(r, history, signed, certified, claim, nil)
-}
-
-// offers says which methods the request gives something to work with.
-func (v *Verifier) offers(r *http.Request) (signed, certified bool, claim *tokenClaim) {
-	signed = len(r.Header["Signature-Input"]) > 0
-	certified = r.TLS != nil && len(r.TLS.PeerCertificates) > 0 && v.certificates.Any()
-	if v.tokens != nil {
-		if lines := r.Header["User-Agent"]; len(lines) > 0 {
-			claim, _ = v.tokens.Find(lines[0])
-		}
-	}
-	return signed, certified, claim
+func (v *Verifier) VerifyWith(r *http.Request, history *History) (verdict Verdict) {
+	v.decide(&verdict, r, history, nil)
+	return verdict
 }
 
 // decide is the whole security argument. Each method yields a bot and its evidence, or a failure:
@@ -50,36 +35,55 @@ func (v *Verifier) offers(r *http.Request) (signed, certified bool, claim *token
 //
 // Every finding then goes through consider, which applies `deny` and keeps the best. A weaker method
 // is tried only while no bot has been verified by name.
-func (v *Verifier) decide(r *http.Request, history *History, signed, certified bool, claim *tokenClaim, trace *Trace) (best Verdict) {
-	if signed {
-		var results [signature.MaxChecked]signature.Result
-		for _, result := range v.checkSignatures(results[:0], r, history, trace) {
-			v.consider(&best, v.bySignature(&result))
-		}
+func (v *Verifier) decide(best *Verdict, r *http.Request, history *History, reports *[]signature.Report) {
+	if len(r.Header["Signature-Input"]) > 0 {
+		request := signature.Request{HTTP: r, Now: v.now(), Reports: reports}
+		v.signatures.Check(&request, &history.signatures, func(result *signature.Result) {
+			if reports == nil && result.Failed() {
+				v.warnOfSite(r, result.Failure)
+			}
+			v.consider(best, v.bySignature(new(Verdict), result))
+		})
 	}
-	if certified && best.Name == "" {
-		v.consider(&best, v.byCertificate(r))
+	if r.TLS != nil && len(r.TLS.PeerCertificates) > 0 && v.certificates.Any() && best.Name == "" {
+		v.consider(best, v.byCertificate(new(Verdict), r))
 	}
-	if claim != nil {
+	if claim := v.claimOf(r); claim != nil {
 		if best.Name == "" {
-			v.consider(&best, v.byAddress(r, claim))
+			v.consider(best, v.byAddress(new(Verdict), r, claim))
 		}
 		best.Claim.Crawler, best.Claim.Token = claim.bot.Name, claim.token
 	}
-	return best
+}
+
+// claimOf returns the known bot that the User-Agent names, or nil.
+func (v *Verifier) claimOf(r *http.Request) (claim *tokenClaim) {
+	if v.tokens == nil {
+		return nil
+	}
+	if lines := r.Header["User-Agent"]; len(lines) > 0 {
+		claim, _ = v.tokens.Find(lines[0])
+	}
+	return claim
 }
 
 // consider makes found the best verdict if it ranks above it. Of equals the earlier stays, and so
 // the stronger method's. What either claims is kept, since a claim is enough to refuse.
-func (v *Verifier) consider(best *Verdict, found Verdict) {
-	if found.Verified() && v.denies(found.Name, found.Agent, found.KeyID) {
-		found = failed(reason.Denied.Because("the bot or its key is denied"), found.Claim)
+func (v *Verifier) consider(best, found *Verdict) {
+	if found.Method != "" && v.denies(found.Name, found.Agent, found.KeyID) {
+		*found = Verdict{Claim: found.Claim}
+		found.fail(reason.Denied.Because("the bot or its key is denied"))
 	}
-	other := found.Claim
+	name, agent := found.Claim.Name, found.Claim.Agent
 	if found.rank() > best.rank() {
-		other, *best = best.Claim, found
+		name, agent, *best = best.Claim.Name, best.Claim.Agent, *found
 	}
-	best.Claim.Name, best.Claim.Agent = cmp.Or(best.Claim.Name, other.Name), cmp.Or(best.Claim.Agent, other.Agent)
+	if best.Claim.Name == "" {
+		best.Claim.Name = name
+	}
+	if best.Claim.Agent == "" {
+		best.Claim.Agent = agent
+	}
 }
 
 func (v *Verdict) rank() int {
@@ -96,60 +100,47 @@ func (v *Verdict) rank() int {
 	return 0
 }
 
-func failed(failure reason.Failure, claim Claim) Verdict {
-	return Verdict{Reason: failure.Reason, Detail: failure.Detail, Claim: claim}
+func (v *Verdict) fail(failure reason.Failure) *Verdict {
+	v.Reason, v.Detail = failure.Reason, failure.Detail
+	return v
 }
 
-// proved gives a bot the same identity whichever method proved it. The bot is nil for a signer
+// prove gives a bot the same identity whichever method proved it. The bot is nil for a signer
 // that has no name.
-func proved(bot *Bot, method Method, claim Claim) Verdict {
-	if bot == nil {
-		return Verdict{Method: method, Claim: claim}
+func (v *Verdict) prove(bot *Bot, method Method) *Verdict {
+	if v.Method = method; bot != nil {
+		v.Name, v.Operator, v.Purpose = bot.Name, bot.Operator, bot.Purpose
 	}
-	return Verdict{Name: bot.Name, Operator: bot.Operator, Purpose: bot.Purpose, Method: method, Claim: claim}
+	return v
 }
 
-func (v *Verifier) checkSignatures(results []signature.Result, r *http.Request, history *History, trace *Trace) []signature.Result {
-	if history.signatures == nil {
-		history.signatures = new(signature.History)
-	}
-	request := signature.Request{HTTP: r, Now: v.now(), History: history.signatures}
-	request.Message, request.Site = v.site.Receive(r)
-	if trace != nil {
-		return v.signatures.Check(results, &request, &trace.Signatures)
-	}
-	results = v.signatures.Check(results, &request, nil)
-	if request.Site.Failed() && len(results) > 0 && results[0].Failure == request.Site {
-		v.warnOfSite(r, &request)
-	}
-	return results
-}
+// Each method fills in and returns the blank verdict that it is given, as a verdict is large to copy.
 
-func (v *Verifier) bySignature(result *signature.Result) Verdict {
-	claim := Claim{Name: result.Name, Agent: result.ClaimedAgent}
+func (v *Verifier) bySignature(found *Verdict, result *signature.Result) *Verdict {
+	found.Claim.Name, found.Claim.Agent = result.Name, result.ClaimedAgent
 	if result.Failed() {
-		return failed(result.Failure, claim)
+		return found.fail(result.Failure)
 	}
-	verdict := proved(v.named(result.Name), BySignature, claim)
-	verdict.Agent, verdict.Domain, verdict.KeyID = result.Signer.URL.ID, result.Signer.URL.Domain(), result.Key.Thumbprint
-	verdict.Operator, verdict.Use = cmp.Or(result.For, verdict.Operator), result.Use
-	return verdict
+	found.prove(v.named(result.Name), BySignature)
+	found.Agent, found.Domain, found.KeyID = result.Signer.URL.ID, result.Signer.URL.Domain(), result.Key.Thumbprint
+	found.Operator, found.Use = cmp.Or(result.For, found.Operator), result.Use
+	return found
 }
 
-func (v *Verifier) byCertificate(r *http.Request) Verdict {
+func (v *Verifier) byCertificate(found *Verdict, r *http.Request) *Verdict {
 	result := v.certificates.Check(r.TLS.PeerCertificates, v.now())
+	found.Claim.Name = result.Name
 	if result.Err != nil {
-		return failed(reason.BadCertificate.Because(result.Err.Error()), Claim{Name: result.Name})
+		return found.fail(reason.BadCertificate.Because(result.Err.Error()))
 	}
-	verdict := proved(v.named(result.Name), ByCertificate, Claim{Name: result.Name})
-	verdict.KeyID = result.Thumbprint
-	return verdict
+	found.KeyID = result.Thumbprint
+	return found.prove(v.named(result.Name), ByCertificate)
 }
 
-func (v *Verifier) byAddress(r *http.Request, c *tokenClaim) Verdict {
-	claim := Claim{Name: c.bot.Name}
+func (v *Verifier) byAddress(found *Verdict, r *http.Request, c *tokenClaim) *Verdict {
+	found.Claim.Name = c.bot.Name
 	if len(v.signatures.Required) > 0 || v.needsNonce(c.bot) {
-		return failed(reason.Unverifiable.Because("this site's rules ask for what only a signature can give"), claim)
+		return found.fail(reason.Unverifiable.Because("this site's rules ask for what only a signature can give"))
 	}
 	evidence, failure := c.crawler.Prove(r.Context(), v.site.Client(r))
 	if failure.Reason == reason.UnknownClient && !site.IsEarlyData(r) {
@@ -157,9 +148,9 @@ func (v *Verifier) byAddress(r *http.Request, c *tokenClaim) Verdict {
 	}
 	switch {
 	case failure.Failed():
-		return failed(failure, claim)
+		return found.fail(failure)
 	case evidence == crawler.Resolved:
-		return proved(c.bot, ByDNS, claim)
+		return found.prove(c.bot, ByDNS)
 	}
-	return proved(c.bot, ByAddress, claim)
+	return found.prove(c.bot, ByAddress)
 }

@@ -3,18 +3,20 @@ package verifier
 import (
 	"net/http"
 
-	"github.com/caddy-web-bot-auth/webbotauth/internal/signature"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/site"
+	"github.com/caddy-web-bot-auth/webbotauth/verifier/reason"
 )
 
 // warnOfSite names the fix, once, for the failures that usually lie in the config and not in the request.
-func (v *Verifier) warnOfSite(r *http.Request, request *signature.Request) {
+func (v *Verifier) warnOfSite(r *http.Request, failure reason.Failure) {
 	logger := v.store.logger
-	switch request.Site {
+	switch failure {
 	case site.OtherHost:
-		host := request.Message.Host
 		v.warned.otherHost.Do(func() {
-			logger.Warn("a signed request is for a host that this site is not known to serve; if the host is yours, put it in the site address or in the authority option (Config.Hosts in Go)", "host", host)
+			var message httpsig.Message
+			v.site.Receive(r, &message)
+			logger.Warn("a signed request is for a host that this site is not known to serve; if the host is yours, put it in the site address or in the authority option (Config.Hosts in Go)", "host", message.Host)
 		})
 	case site.PlainHTTP:
 		v.warned.plainHTTP.Do(func() {

@@ -30,7 +30,7 @@ const rememberProxy = 10 * time.Second
 // proxies remembers which addresses are trusted proxies, since asking Caddy takes a microsecond.
 type proxies struct {
 	setUp   sync.Once
-	answers *memo.Memo[netip.Addr, proxyAnswer]
+	answers *memo.Memo[netip.Addr, *proxyAnswer]
 }
 
 type proxyAnswer struct {
@@ -41,7 +41,7 @@ type proxyAnswer struct {
 // Trusts reports whether trusted_proxies has addr. Caddy does not export those ranges, but it does
 // say whether it would trust a request from that address.
 func (s *Server) Trusts(addr netip.Addr) bool {
-	s.proxies.setUp.Do(func() { s.proxies.answers = memo.New[netip.Addr, proxyAnswer](4096) })
+	s.proxies.setUp.Do(func() { s.proxies.answers = memo.New[netip.Addr, *proxyAnswer](4096) })
 	if known := s.proxies.answers.Get(addr); known != nil && time.Since(known.at) < rememberProxy {
 		return known.trusted
 	}
@@ -55,13 +55,14 @@ type proxyProtocolKey struct{}
 
 // withProxyProtocol notes a plain connection that the proxy_protocol listener wrapper has wrapped.
 // Caddy wraps that again, in a type that it does not export but whose field Conn it does.
-func withProxyProtocol(ctx context.Context, conn net.Conn) context.Context {
+func (s *Server) withProxyProtocol(ctx context.Context, conn net.Conn) context.Context {
 	if outer := reflect.Indirect(reflect.ValueOf(conn)); outer.Kind() == reflect.Struct {
 		if inner := outer.FieldByName("Conn"); inner.IsValid() && inner.CanInterface() {
 			conn, _ = reflect.TypeAssert[net.Conn](inner)
 		}
 	}
 	if proxied, ok := conn.(*proxyproto.Conn); ok {
+		s.proxyProtocol.Store(true)
 		return context.WithValue(ctx, proxyProtocolKey{}, proxied)
 	}
 	return ctx
@@ -71,6 +72,9 @@ func withProxyProtocol(ctx context.Context, conn net.Conn) context.Context {
 // balancer may say so. Otherwise the port that the client dialled must be 443, or the balancer must
 // be a trusted proxy, from which plain HTTP is always accepted. Caddy reads the header only from the peers it allows.
 func (s *Server) Offloaded(r *http.Request) bool {
+	if !s.proxyProtocol.Load() {
+		return false
+	}
 	conn, ok := r.Context().Value(proxyProtocolKey{}).(*proxyproto.Conn)
 	if !ok || conn.ProxyHeader() == nil {
 		return false

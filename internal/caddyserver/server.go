@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -30,6 +31,8 @@ type Server struct {
 
 	proxies  proxies
 	errorLog *zap.Logger
+	// proxyProtocol is set by the first connection that speaks it.
+	proxyProtocol atomic.Bool
 
 	// These follow the provisioning of the routes.
 	ctx      caddy.Context
@@ -58,7 +61,7 @@ func Of(ctx caddy.Context) (*Server, error) {
 	s.ctx = ctx
 	s.unguarded = unguardedPolicies(tlsApp.(*caddytls.TLS))
 	s.errorLog = ctx.Logger(new(caddyhttp.App)).Named("log.error")
-	s.RegisterConnContext(withProxyProtocol)
+	s.RegisterConnContext(s.withProxyProtocol)
 	servers.Store(caddyServer, s)
 	context.AfterFunc(ctx, func() { servers.Delete(caddyServer) })
 	return s, nil

@@ -1,6 +1,7 @@
 package caddyserver
 
 import (
+	"cmp"
 	"net/http"
 	"reflect"
 
@@ -22,11 +23,26 @@ func OutermostWrapper(w http.ResponseWriter) (outermost *caddyhttp.ResponseWrite
 		if !ok {
 			return outermost
 		}
-		if value := reflect.Indirect(reflect.ValueOf(w)); value.Kind() == reflect.Struct && value.NumField() > 0 {
-			if first := value.Field(0); first.Type() == wrapperType && first.CanInterface() && value.Type().PkgPath() != serverPackage {
-				outermost, _ = reflect.TypeAssert[*caddyhttp.ResponseWriterWrapper](first)
-			}
+		if !isServers(reflect.TypeOf(w)) {
+			outermost = cmp.Or(embeddedWrapper(w), outermost)
 		}
 		w = wrapper.Unwrap()
 	}
+}
+
+// isServers reports whether a writer's type is the server's own, and not a handler's.
+func isServers(t reflect.Type) bool {
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	return t.PkgPath() == serverPackage
+}
+
+func embeddedWrapper(w http.ResponseWriter) (wrapper *caddyhttp.ResponseWriterWrapper) {
+	if value := reflect.Indirect(reflect.ValueOf(w)); value.Kind() == reflect.Struct && value.NumField() > 0 {
+		if first := value.Field(0); first.Type() == wrapperType && first.CanInterface() {
+			wrapper, _ = reflect.TypeAssert[*caddyhttp.ResponseWriterWrapper](first)
+		}
+	}
+	return wrapper
 }

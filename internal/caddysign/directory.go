@@ -18,6 +18,7 @@ import (
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/caddyconf"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/caddyserver"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/keys"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/site"
 	"github.com/caddy-web-bot-auth/webbotauth/signer"
@@ -169,7 +170,8 @@ func (d *Directory) warnIfExpired() {
 
 // ServeHTTP answers for the well-known path.
 func (d *Directory) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
-	message, _ := d.site.Message(r)
+	var message httpsig.Message
+	d.site.Restore(r, &message)
 	if message.Path() != signer.DirectoryPath {
 		return next.ServeHTTP(w, r)
 	}

@@ -55,7 +55,7 @@ func (c *checker) verify(s *httpsig.Signature, key *keys.Key) error {
 	switch {
 	case s.Err != nil:
 		return s.Err
-	case !s.Covers(requestAuthority):
+	case !s.Covers(&requestAuthority):
 		return errors.New(`its signature does not cover "@authority";req`)
 	case s.Created == 0 || s.Expires == 0:
 		return errors.New("its signature lacks created or expires")
@@ -96,7 +96,7 @@ func (c *checker) digest(signatures []httpsig.Signature) {
 		c.add(Warning, "digest", "Serve the directory uncompressed, with Cache-Control: no-transform", "the body came compressed, and once unpacked it does not match Content-Digest")
 	case err != nil:
 		c.add(Failure, "digest", fix, "%v", err)
-	case len(signatures) == 0, slices.ContainsFunc(signatures, func(s httpsig.Signature) bool { return !s.Covers(contentDigest) }):
+	case len(signatures) == 0, slices.ContainsFunc(signatures, func(s httpsig.Signature) bool { return !s.Covers(&contentDigest) }):
 		c.add(Warning, "digest", fix, "Content-Digest matches the body, but not every key's signature covers it")
 	default:
 		c.pass("digest", "Content-Digest matches the body, and is signed")

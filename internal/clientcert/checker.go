@@ -17,7 +17,7 @@ const retryFailure = time.Minute
 type Checker struct {
 	bots    []Bot
 	roots   []func() *x509.CertPool
-	results *memo.Memo[[sha256.Size]byte, remembered]
+	results *memo.Memo[[sha256.Size]byte, *remembered]
 }
 
 // Result is the bot that a certificate proves. With an error, Name is only the bot that it claims.
@@ -36,7 +36,7 @@ type remembered struct {
 // once the checker is in use.
 func (c *Checker) Add(bot Bot, roots func() *x509.CertPool) {
 	if c.results == nil {
-		c.results = memo.New[[sha256.Size]byte, remembered](1024)
+		c.results = memo.New[[sha256.Size]byte, *remembered](1024)
 	}
 	c.bots, c.roots = append(c.bots, bot), append(c.roots, roots)
 }

@@ -118,7 +118,7 @@ func TestCovers(t *testing.T) {
 		{`"dict"`, `Dict;key="a"`, true}, {`"dict";key="a"`, "dict", false}, {`"dict";bs`, `"dict"`, true},
 	} {
 		s := parseOne("(" + test.covered + ")")
-		if got := s.Covers(testbot.Must(httpsig.ParseComponent(test.want))); got != test.covers {
+		if got := s.Covers(new(testbot.Must(httpsig.ParseComponent(test.want)))); got != test.covers {
 			t.Errorf("%s covers %s: got %v", test.covered, test.want, got)
 		}
 	}

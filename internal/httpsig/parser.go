@@ -19,7 +19,7 @@ type Parser struct {
 	limit int
 
 	// Few large lists are remembered, which bounds the memory.
-	small, large *memo.Memo[string, componentList]
+	small, large *memo.Memo[string, *componentList]
 }
 
 // componentList is the outcome of [readComponents].
@@ -36,7 +36,7 @@ type Buffer struct {
 
 // NewParser takes the last two arguments of [Parse].
 func NewParser(tag string, limit int) *Parser {
-	return &Parser{tag, limit, memo.New[string, componentList](1024), memo.New[string, componentList](64)}
+	return &Parser{tag, limit, memo.New[string, *componentList](1024), memo.New[string, *componentList](64)}
 }
 
 // Parse takes each field as one line. The result is valid until buffer is used again; to keep a

@@ -234,7 +234,7 @@ func marshalMember(label string, member httpsfv.Member) (string, error) {
 
 // Covers reports whether the signature protects all of want. A whole field protects its members,
 // and @target-uri protects the parts of the URI.
-func (s *Signature) Covers(want Component) bool {
+func (s *Signature) Covers(want *Component) bool {
 	for i := range s.Components {
 		c := &s.Components[i]
 		if c.Req != want.Req {

@@ -8,7 +8,6 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"filippo.io/edwards25519"
@@ -75,13 +74,15 @@ func (k *Key) ValidAt(now time.Time, skew time.Duration) bool {
 }
 
 // IsTestKey reports whether this is a key from appendix B.1 of RFC 9421, whose private half is public.
-func (k *Key) IsTestKey() bool { return slices.Contains(testKeys, k.Thumbprint) }
-
-var testKeys = []string{
-	"BHj8s0GPnMEQtkaULIM-PLgEhLBbuGUQ1vMxmBWZzEo", // test-key-rsa
-	"oD0HwocPBSfpNy5W3bpJeyFGY_IQ_YpqxSjQ3Yd-CLA", // test-key-rsa-pss
-	"ydQXMtvbsOsZyFir-Y7A8t7fKEM1gbKPvyFkdpu4fvI", // test-key-ecc-p256
-	"poqkLGiymh_W0uP6PZFw-dvez3QJT5SolqXBCW38r0U", // test-key-ed25519
+func (k *Key) IsTestKey() bool {
+	switch k.Thumbprint {
+	case "BHj8s0GPnMEQtkaULIM-PLgEhLBbuGUQ1vMxmBWZzEo", // test-key-rsa
+		"oD0HwocPBSfpNy5W3bpJeyFGY_IQ_YpqxSjQ3Yd-CLA", // test-key-rsa-pss
+		"ydQXMtvbsOsZyFir-Y7A8t7fKEM1gbKPvyFkdpu4fvI", // test-key-ecc-p256
+		"poqkLGiymh_W0uP6PZFw-dvez3QJT5SolqXBCW38r0U": // test-key-ed25519
+		return true
+	}
+	return false
 }
 
 // IsThumbprint reports whether text has the form of a thumbprint.

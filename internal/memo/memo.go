@@ -19,7 +19,7 @@ const ways = 4
 type entry[K comparable, V any] struct {
 	hash  uint64
 	key   K
-	value *V
+	value V
 }
 
 // New returns a memo of size entries, a multiple of four.
@@ -39,16 +39,16 @@ func (m *Memo[K, V]) find(key K) (hash uint64, slot *atomic.Pointer[entry[K, V]]
 	return hash, &bucket[rand.N(ways)], nil
 }
 
-// Get returns nil for a key that is not remembered.
-func (m *Memo[K, V]) Get(key K) *V {
+// Get returns the zero value for a key that is not remembered.
+func (m *Memo[K, V]) Get(key K) (value V) {
 	if _, _, e := m.find(key); e != nil {
-		return e.value
+		value = e.value
 	}
-	return nil
+	return value
 }
 
 // Put shares value with every later caller of Get.
-func (m *Memo[K, V]) Put(key K, value *V) {
+func (m *Memo[K, V]) Put(key K, value V) {
 	hash, slot, _ := m.find(key)
 	slot.Store(&entry[K, V]{hash, key, value})
 }

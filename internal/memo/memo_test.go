@@ -3,7 +3,7 @@ package memo
 import "testing"
 
 func TestMemoIsBoundedAndNeverWrong(t *testing.T) {
-	m := New[int, int](64)
+	m := New[int, *int](64)
 	for i := range 1000 {
 		if m.Put(i, new(-i)); *m.Get(i) != -i {
 			t.Fatalf("%d was not remembered", i)
@@ -23,9 +23,9 @@ func TestMemoIsBoundedAndNeverWrong(t *testing.T) {
 }
 
 func TestEqualHashesAreNotEnough(t *testing.T) {
-	m := New[int, int](4)
+	m := New[int, *int](4)
 	hash, slot, _ := m.find(1)
-	if slot.Store(&entry[int, int]{hash, 2, new(2)}); m.Get(1) != nil {
+	if slot.Store(&entry[int, *int]{hash, 2, new(2)}); m.Get(1) != nil {
 		t.Error("another key's value was returned")
 	}
 }

@@ -10,18 +10,22 @@ import (
 	"strings"
 )
 
-// Mark makes a response header private, and removes whatever would overrule that in a shared cache.
-func Mark(header http.Header) {
-	for name := range header {
-		if overrules(name) {
+// mark makes the header private, and removes whatever would overrule that in a shared cache.
+func (w *Writer) mark() {
+	header := w.Header()
+	w.value[0] = "private"
+	for name, lines := range header {
+		if name == "Cache-Control" {
+			w.value[0] = privateFrom(lines)
+		} else if overrules(name) {
 			delete(header, name)
 		}
 	}
-	lines := header["Cache-Control"]
-	if len(lines) == 0 {
-		header["Cache-Control"] = []string{"private"}
-		return
-	}
+	header["Cache-Control"] = w.value[:]
+}
+
+// privateFrom keeps those directives of a Cache-Control field that do not let it be shared.
+func privateFrom(lines []string) string {
 	kept := []string{"private"}
 	for _, directive := range directives(strings.Join(lines, ",")) {
 		// A private with a list of fields would let the rest of the response be shared.
@@ -32,14 +36,16 @@ func Mark(header http.Header) {
 			kept = append(kept, directive)
 		}
 	}
-	header["Cache-Control"] = []string{strings.Join(kept, ", ")}
+	return strings.Join(kept, ", ")
 }
 
 func overrules(name string) bool {
 	const cdn = "CDN-Cache-Control"
-	return strings.EqualFold(name, "X-Accel-Expires") || strings.EqualFold(name, "Surrogate-Control") || strings.EqualFold(name, "Edge-Control") ||
-		(len(name) >= len(cdn) && strings.EqualFold(name[len(name)-len(cdn):], cdn))
+	return is(name, "X-Accel-Expires") || is(name, "Surrogate-Control") || is(name, "Edge-Control") || is(name[max(0, len(name)-len(cdn)):], cdn)
 }
+
+// is compares the lengths first, as that rules out nearly every name.
+func is(name, want string) bool { return len(name) == len(want) && strings.EqualFold(name, want) }
 
 // directives splits a Cache-Control value at the commas that are outside quotes.
 func directives(value string) (list []string) {
@@ -58,7 +64,8 @@ func directives(value string) (list []string) {
 // Writer marks the header just before it is sent, so that no later handler can undo that.
 type Writer struct {
 	http.ResponseWriter
-	sent bool
+	sent  bool
+	value [1]string // of Cache-Control, which saves an allocation
 }
 
 // Finish marks the header unless it has been sent. Call it when the handler returns, since the
@@ -66,7 +73,7 @@ type Writer struct {
 func (w *Writer) Finish() {
 	if !w.sent {
 		w.sent = true
-		Mark(w.Header())
+		w.mark()
 	}
 }
 

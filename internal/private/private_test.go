@@ -20,7 +20,8 @@ func TestMark(t *testing.T) {
 			"Cache-Control": strings.Split(lines, "\n"), "X-Accel-Expires": {"9"}, "Surrogate-Control": {"a"},
 			"Cdn-Cache-Control": {"a"}, "Cloudflare-CDN-Cache-Control": {"a"}, "Etag": {"a"},
 		}
-		if Mark(header); len(header) != 2 || header.Get("Etag") == "" || strings.Join(header["Cache-Control"], "\n") != want {
+		w := &Writer{ResponseWriter: &httptest.ResponseRecorder{HeaderMap: header}}
+		if w.Finish(); len(header) != 2 || header.Get("Etag") == "" || strings.Join(header["Cache-Control"], "\n") != want {
 			t.Errorf("%q: got %q, want %q", lines, header, want)
 		}
 	}

@@ -2,7 +2,6 @@ package signature
 
 import (
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 
@@ -32,18 +31,21 @@ type agentMember struct {
 var needsQuotes = reason.Malformed.Because(`field Signature-Agent: the member needs quotes, as in sig1="https://bot.example"`)
 
 // A bot sends the same value with every request.
-var agentFields = memo.New[string, agentField](16384)
+var agentFields = memo.New[string, *agentField](16384)
 
-// parseAgentField returns nil if the header has no Signature-Agent.
-func parseAgentField(header http.Header) *agentField {
-	lines := header["Signature-Agent"]
+// agentFieldOf returns nil if there is no Signature-Agent.
+func agentFieldOf(lines []string) *agentField {
 	if len(lines) == 0 {
 		return nil
 	}
-	text := strings.Join(lines, ", ")
+	text := join(lines)
 	if field := agentFields.Get(text); field != nil {
 		return field
 	}
+	return parseAgentField(text)
+}
+
+func parseAgentField(text string) *agentField {
 	field := &agentField{}
 	switch err := field.parse(text); {
 	case err != nil && strings.Contains(text, "=https://"):
@@ -106,7 +108,7 @@ func (f *agentField) add(key string, item httpsfv.Item) {
 }
 
 func coversMember(s *httpsig.Signature, key string) bool {
-	return s.Covers(httpsig.Component{Name: "signature-agent", Member: key})
+	return s.Covers(&httpsig.Component{Name: "signature-agent", Member: key})
 }
 
 // memberOf returns the member of the signature's label if that is covered, else the only covered

@@ -7,24 +7,34 @@ import (
 	"github.com/caddy-web-bot-auth/webbotauth/internal/address"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/keys"
+	"github.com/caddy-web-bot-auth/webbotauth/verifier/reason"
 )
 
 // attempt takes the signatures of one request through the checks, one after another.
 type attempt struct {
-	checker     *Checker
-	request     Request
-	fields      fields
-	sender      address.Client
-	foundSender bool
-	lines       []byte // the signature base, but for its last line
+	fields fields
+	lines  []byte // the signature base, but for its last line
+	subject
 	progress
+}
+
+// subject is what is known of the request.
+type subject struct {
+	checker *Checker
+	request Request
+	history History
+
+	// The site is asked for these when they are first needed.
+	message               httpsig.Message
+	siteFailure           reason.Failure
+	sender                address.Client
+	received, foundSender bool
 }
 
 // progress is what is known of the signature that is being checked.
 type progress struct {
 	index     int
 	signature *httpsig.Signature
-	agents    *agentField  // nil without Signature-Agent
 	member    *agentMember // the one that belongs to this signature, if any
 	listed    *Signer      // the site's entry for member, if any
 
@@ -35,40 +45,51 @@ type progress struct {
 		key       *keys.Key
 		algorithm httpsig.Algorithm // that it signed with; empty if it did not sign
 	}
+	result Result
 }
 
 // attempts are pooled for the sake of their buffers.
 var attempts = sync.Pool{New: func() any { return &attempt{lines: make([]byte, 0, 1024)} }}
 
 func (a *attempt) release() {
-	a.checker, a.request, a.progress, a.foundSender = nil, Request{}, progress{}, false
+	a.subject, a.progress = subject{}, progress{}
 	if cap(a.lines) <= 32<<10 {
 		attempts.Put(a)
 	}
 }
 
-func (a *attempt) client() address.Client {
-	if !a.foundSender {
-		a.sender, a.foundSender = a.checker.ClientOf(a.request.HTTP), true
+// receive fills in message and siteFailure.
+func (s *subject) receive() {
+	if !s.received {
+		s.siteFailure, s.received = s.checker.Site.Receive(s.request.HTTP, &s.message), true
 	}
-	return a.sender
+}
+
+func (s *subject) client() *address.Client {
+	if !s.foundSender {
+		s.sender, s.foundSender = s.checker.Site.Client(s.request.HTTP), true
+	}
+	return &s.sender
 }
 
 func (a *attempt) begin(index int) {
-	a.lines = a.lines[:0]
-	a.progress = progress{index: index, signature: &a.fields.signatures[index], agents: parseAgentField(a.request.Message.Header)}
-	if a.agents == nil {
+	if index > 0 {
+		a.progress = progress{}
+	}
+	a.index, a.signature = index, &a.fields.signatures[index]
+	if a.fields.agents == nil {
 		return
 	}
-	if a.member = a.agents.memberOf(a.signature); a.member != nil {
+	if a.member = a.fields.agents.memberOf(a.signature); a.member != nil {
 		a.listed = a.checker.Listed[a.member.url.ID]
 	}
 }
 
-func (a *attempt) run(reports *[]Report) (result Result) {
-	done := 0
+func (a *attempt) run() {
+	result, done := &a.result, 0
 	for ; done < len(checks); done++ {
-		if result.Failure = checks[done].run(a); result.Failed() {
+		if failure := checks[done].run(a); failure.Failed() {
+			result.Failure = failure
 			break
 		}
 	}
@@ -81,19 +102,18 @@ func (a *attempt) run(reports *[]Report) (result Result) {
 	if !result.Failed() {
 		result.Signer, result.Key = a.signer, a.key
 		if coversForwarded(a.signature) {
-			forwarded := parseForwarded(a.request.Message.Header["Forwarded"])
+			forwarded := parseForwarded(a.message.Header["Forwarded"])
 			result.For, result.Use = forwarded.operatorAmong(a.signer.Intermediary), forwarded.use
 		}
 		a.prepareForNext()
 	}
-	if reports != nil {
-		*reports = append(*reports, a.report(result, done))
+	if reports := a.request.Reports; reports != nil {
+		*reports = append(*reports, a.report(done))
 	}
-	return result
 }
 
-func (a *attempt) report(result Result, done int) Report {
-	report := Report{Result: result, Signature: new(a.signature.Clone()), Tried: a.key}
+func (a *attempt) report(done int) Report {
+	report := Report{Result: a.result, Signature: new(a.signature.Clone()), Tried: a.key}
 	for _, check := range checks[:done] {
 		report.Passed = append(report.Passed, check.name)
 	}
@@ -101,8 +121,9 @@ func (a *attempt) report(result Result, done int) Report {
 		report.Stopped = checks[done].name
 	}
 	if a.signature.Err == nil {
-		base, err := a.signature.AppendBase(nil, &a.request.Message)
-		report.Base, report.BaseFailed = string(base), err != nil && result.Failure == componentFailure(err)
+		a.receive()
+		base, err := a.signature.AppendBase(nil, &a.message)
+		report.Base, report.BaseFailed = string(base), err != nil && a.result.Failure == componentFailure(err)
 	}
 	return report
 }

@@ -2,7 +2,6 @@ package signature
 
 import (
 	"errors"
-	"slices"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/digest"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
@@ -11,21 +10,26 @@ import (
 )
 
 func hasDigest(components []httpsig.Component) bool {
-	return slices.ContainsFunc(components, httpsig.Component.IsDigest)
+	for i := range components {
+		if components[i].IsDigest() {
+			return true
+		}
+	}
+	return false
 }
 
 // announcesBody reports whether the request must be taken to have a body, without reading it.
 func (a *attempt) announcesBody() bool {
 	if a.checker.BodyUnseen {
-		return !httpsig.IsGetOrHead(a.request.Message.Method)
+		return !httpsig.IsGetOrHead(a.message.Method)
 	}
 	return a.request.HTTP.ContentLength > 0
 }
 
 func (a *attempt) bodyMatches() reason.Failure {
 	if hasDigest(a.signature.Components) {
-		want, err := digest.Parse(a.request.Message.Header[digest.Field], func(member string) bool {
-			return a.signature.Covers(httpsig.Component{Name: "content-digest", Member: member})
+		want, err := digest.Parse(a.message.Header[digest.Field], func(member string) bool {
+			return a.signature.Covers(&httpsig.Component{Name: "content-digest", Member: member})
 		})
 		if err != nil {
 			return bodyFailure(err)
@@ -46,10 +50,11 @@ func (a *attempt) bodyMatches() reason.Failure {
 // unspentBeforeBody keeps a spent signature, of which anyone may have a copy, from having its body buffered.
 func (a *attempt) unspentBeforeBody() reason.Failure {
 	r := a.request.HTTP
-	if r.ContentLength == 0 || (!hasDigest(a.signature.Components) && !hasDigest(a.checker.Required)) {
+	if r.ContentLength == 0 || a.reusable() || (!hasDigest(a.signature.Components) && !hasDigest(a.checker.Required)) {
 		return passed
 	}
-	if use, needed := a.nonceUse(); needed && a.checker.Nonces.Spent(r.Context(), use) {
+	var use replay.Use
+	if a.describeUse(&use) && a.checker.Nonces.Spent(r.Context(), use) {
 		return reason.Replayed.Because(replay.ErrReplayed.Error())
 	}
 	return passed
@@ -57,7 +62,10 @@ func (a *attempt) unspentBeforeBody() reason.Failure {
 
 func (a *attempt) checkBody(want digest.Sums, limit int64) error {
 	holder := digest.Holder{Class: a.signer.Share.Class, Agent: a.signer.Share.Name, Client: a.client().Addr}
-	return a.request.History.body.Check(a.request.HTTP, want, limit, a.checker.Bodies, holder)
+	if a.history.body == nil {
+		a.history.body = new(digest.Body)
+	}
+	return a.history.body.Check(a.request.HTTP, want, limit, a.checker.Bodies, holder)
 }
 
 func bodyFailure(err error) reason.Failure {

@@ -62,17 +62,24 @@ type Trust struct {
 	Listed map[string]*Signer
 	// Unlisted, if set, resolves other URLs. It returns nil and no error for one that it does not know.
 	Unlisted func(context.Context, agents.URL) (*Signer, error)
-	// Denies is asked as early as possible, so that a denied bot causes no fetch and takes no memory.
-	// Any of its arguments may be empty.
+	// Denies, if set, is asked as early as possible, so that a denied bot causes no fetch and takes no
+	// memory. Any of its arguments may be empty.
 	Denies func(name, agent, thumbprint string) bool
+}
+
+// Site is what the server knows of its requests. A check asks only for what it needs.
+type Site interface {
+	// Receive sets message to the request as its signer saw it, and returns any cause for which no
+	// signature can count here.
+	Receive(r *http.Request, message *httpsig.Message) reason.Failure
+	// Client finds the request's sender.
+	Client(r *http.Request) address.Client
 }
 
 // Checker holds one site's trust and rules. It must not change once it is in use.
 type Checker struct {
 	Trust
-
-	// ClientOf finds a request's sender. It is not called for a request that fails an early check.
-	ClientOf func(*http.Request) address.Client
+	Site Site
 
 	Required      []httpsig.Component
 	MaxLifetime   time.Duration
@@ -88,24 +95,19 @@ type Checker struct {
 	BodyUnseen bool
 }
 
-// Request is what the checks know of one request.
+// Request is one request to check.
 type Request struct {
-	// HTTP supplies the context and the body, which is replaced by an equal one if it is read.
+	// HTTP has its body replaced by an equal one if that is read.
 	HTTP *http.Request
-	// Message is the request as its signer saw it.
-	Message httpsig.Message
-	// Site is why no signature can count here, if the server knows of a cause.
-	Site reason.Failure
 	Now  time.Time
-	// History is shared by all verifications of one request.
-	History *History
+	// Reports, if set, gets one more entry for each signature.
+	Reports *[]Report
 }
 
 // History is what one verification of a request leaves for the next. The zero value is ready.
 type History struct {
 	nonces []replay.Nonce
-	first  [1]replay.Nonce // backs nonces for the usual single signature
-	body   digest.Body
+	body   *digest.Body
 }
 
 // Result is the outcome for one signature.
@@ -137,18 +139,20 @@ type Report struct {
 	BaseFailed bool
 }
 
-// Check appends a result for each Web Bot Auth signature of the request. It checks them all, even
-// after one has passed, so that each nonce is spent. If reports is not nil, it also adds to those.
-func (c *Checker) Check(results []Result, r *Request, reports *[]Report) []Result {
+// Check calls found with the result for each Web Bot Auth signature of the request, which found must
+// not keep. It checks them all, even after one has passed, so that each nonce is spent.
+func (c *Checker) Check(r *Request, history *History, found func(*Result)) {
 	a := attempts.Get().(*attempt)
 	defer a.release()
-	a.checker, a.request = c, *r
-	if failure := a.fields.parse(r.Message.Header); failure.Failed() {
-		return append(results, Result{Failure: failure})
+	a.checker, a.request, a.history = c, *r, *history
+	if a.result.Failure = a.fields.parse(r.HTTP.Header); a.result.Failed() {
+		found(&a.result)
+		return
 	}
 	for i := range a.fields.signatures {
 		a.begin(i)
-		results = append(results, a.run(reports))
+		a.run()
+		found(&a.result)
 	}
-	return results
+	*history = a.history // Working on a copy lets the caller keep its own off the heap.
 }

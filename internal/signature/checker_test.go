@@ -47,7 +47,6 @@ func newFixture() *fixture {
 		MaxLifetime: 24 * time.Hour, ClockSkew: time.Minute, Nonce: NonceGrace, Nonces: replay.NewMemory(1000), MaxBody: 1 << 20, Bodies: &digest.Budget{},
 	}}
 	f.Listed = map[string]*Signer{}
-	f.ClientOf = func(*http.Request) address.Client { return address.Client{} }
 	f.Denies = func(name, agent, thumbprint string) bool {
 		return f.denied[name] || f.denied[agent] || f.denied[thumbprint]
 	}
@@ -56,10 +55,34 @@ func newFixture() *fixture {
 	return f
 }
 
+// described is a request, and the site that receives it.
+type described struct {
+	Request
+	History History
+	Message httpsig.Message
+	Site    reason.Failure
+}
+
+func (d *described) Receive(_ *http.Request, message *httpsig.Message) reason.Failure {
+	*message = d.Message
+	return d.Site
+}
+
+func (*described) Client(*http.Request) address.Client { return address.Client{} }
+
+func (f *fixture) firstResult(r *described) Result {
+	checker := *f.Checker
+	checker.Site = r
+	var results []Result
+	checker.Check(&r.Request, &r.History, func(result *Result) { results = append(results, *result) })
+	return append(results, Result{})[0]
+}
+
 // check returns the result for a request that has at most one signature.
-func (f *fixture) check(r *Request) (Result, []Report) {
-	var reports []Report
-	return append(f.Check(nil, r, &reports), Result{})[0], reports
+func (f *fixture) check(r *described) (Result, []Report) {
+	r.Reports = new([]Report)
+	result := f.firstResult(r)
+	return result, *r.Reports
 }
 
 func (f *fixture) signature() *testbot.Signature {
@@ -99,10 +122,10 @@ func (f *fixture) discover(key *testbot.Key) {
 	}
 }
 
-func describe(r *http.Request) *Request {
+func describe(r *http.Request) *described {
 	message := httpsig.Received(r, r.URL.Scheme)
 	message.Target = r.URL.RequestURI()
-	return &Request{HTTP: r, Message: message, Now: time.Now(), History: &History{}}
+	return &described{Request: Request{HTTP: r, Now: time.Now()}, Message: message}
 }
 
 func outcome(r Result) string {
@@ -117,7 +140,7 @@ func outcome(r Result) string {
 
 func (f *fixture) expect(t *testing.T, want string, r *http.Request) Result {
 	t.Helper()
-	v := append(f.Check(nil, describe(r), nil), Result{})[0]
+	v := f.firstResult(describe(r))
 	if outcome(v) != want || (v.Failed() && (v.Signer != nil || v.Key != nil || v.Detail == "")) {
 		t.Errorf("got %+v, want %s\nfor %.500q", v, want, r.Header)
 	}

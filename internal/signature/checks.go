@@ -48,8 +48,8 @@ func (a *attempt) wellFormed() reason.Failure {
 	if a.signature.Err != nil {
 		return componentFailure(a.signature.Err)
 	}
-	if a.agents != nil {
-		return a.agents.failure
+	if a.fields.agents != nil {
+		return a.fields.agents.failure
 	}
 	return passed
 }
@@ -64,7 +64,10 @@ func componentFailure(err error) reason.Failure {
 	return reason.Malformed.Because(err.Error())
 }
 
-func (a *attempt) forThisSite() reason.Failure { return a.request.Site }
+func (a *attempt) forThisSite() reason.Failure {
+	a.receive()
+	return a.siteFailure
+}
 
 func (a *attempt) hasParameters() reason.Failure {
 	switch {
@@ -79,11 +82,11 @@ func (a *attempt) hasParameters() reason.Failure {
 }
 
 func (a *attempt) coversHostAndAgent() reason.Failure {
-	if !a.signature.Covers(authority) {
+	if !a.signature.Covers(&authority) {
 		return reason.MissingComponent.Because("the signature covers neither @authority nor @target-uri")
 	}
-	if a.agents != nil && a.member == nil {
-		return a.agents.whyNoMember(a.signature)
+	if a.fields.agents != nil && a.member == nil {
+		return a.fields.agents.whyNoMember(a.signature)
 	}
 	return passed
 }
@@ -105,7 +108,7 @@ func (a *attempt) buildsBase() reason.Failure {
 	if a.checker.BodyUnseen && hasDigest(a.signature.Components) {
 		return reason.Unsupported.Because("the signature covers content-digest, but a forward-auth service does not see the body")
 	}
-	lines, err := a.signature.AppendComponents(a.lines, &a.request.Message)
+	lines, err := a.signature.AppendComponents(a.lines[:0], &a.message)
 	if err != nil {
 		return componentFailure(err)
 	}
@@ -135,12 +138,12 @@ func (a *attempt) covers(c httpsig.Component) bool {
 	if c.IsDigest() && c.Member == "" {
 		return hasDigest(a.signature.Components)
 	}
-	return a.signature.Covers(c)
+	return a.signature.Covers(&c)
 }
 
 func (a *attempt) keyUsable() reason.Failure {
 	switch {
-	case a.checker.Denies(a.signer.Name, a.signer.URL.ID, a.key.Thumbprint):
+	case a.checker.denies(a.signer.Name, a.signer.URL.ID, a.key.Thumbprint):
 		return reason.Denied.Because("the key is denied")
 	case a.key.IsTestKey() && !a.checker.AllowTestKeys:
 		return reason.TestKey.Because("the key is one of RFC 9421's examples, which anyone can sign with")
@@ -160,8 +163,11 @@ func (a *attempt) signatureMatches() reason.Failure {
 }
 
 func (a *attempt) nonceNew() reason.Failure {
-	use, needed := a.nonceUse()
-	if !needed {
+	if a.reusable() {
+		return passed
+	}
+	var use replay.Use
+	if !a.describeUse(&use) {
 		return passed
 	}
 	err := a.checker.Nonces.Record(a.request.HTTP.Context(), use)
@@ -173,33 +179,24 @@ func (a *attempt) nonceNew() reason.Failure {
 	case err != nil:
 		return reason.ReplayStoreUnavailable.Because(err.Error())
 	}
-	history := a.request.History
-	if history.nonces == nil {
-		history.nonces = history.first[:0]
-	}
-	history.nonces = append(history.nonces, use.Nonce)
+	a.history.nonces = append(a.history.nonces, use.Nonce)
 	return passed
 }
 
-// nonceUse describes the nonce to record. There is none if the signature may be reused, or if this
-// very request has recorded it at an earlier handler.
-func (a *attempt) nonceUse() (use replay.Use, needed bool) {
-	if a.reusable() {
-		return use, false
-	}
+// describeUse sets use to the nonce to record. It reports false if this very request has recorded
+// that at an earlier handler.
+func (a *attempt) describeUse(use *replay.Use) bool {
 	// The nonce is recorded, not the signature, which can be respelled and stay valid. It belongs to
 	// the key, which is the same however a handler has come to trust it.
-	use = replay.Use{
-		Nonce: replay.NewNonce(a.key.Thumbprint, a.signature.Nonce), Share: a.signer.Share,
-		Created: time.Unix(a.signature.Created, 0), Expires: time.Unix(a.signature.Expires, 0), Skew: a.checker.ClockSkew,
-		Now: time.Now(), // which is later than the request's time if its body was slow
-	}
+	use.Nonce, use.Share = replay.NewNonce(a.key.Thumbprint, a.signature.Nonce), a.signer.Share
+	use.Created, use.Expires, use.Skew = time.Unix(a.signature.Created, 0), time.Unix(a.signature.Expires, 0), a.checker.ClockSkew
+	use.Now = time.Now() // which is later than the request's time if its body was slow
 	// A client that forwards for others may be a CDN, whose address all its users share.
 	if client := a.client(); !client.Forwards {
 		use.Client = client.Addr
 	}
-	use.Repeatable = a.noncePolicy() == NonceGrace && httpsig.IsGetOrHead(a.request.Message.Method)
-	return use, !slices.Contains(a.request.History.nonces, use.Nonce)
+	use.Repeatable = a.noncePolicy() == NonceGrace && httpsig.IsGetOrHead(a.message.Method)
+	return !slices.Contains(a.history.nonces, use.Nonce)
 }
 
 func (a *attempt) noncePolicy() NoncePolicy { return cmp.Or(a.signer.Nonce, a.checker.Nonce) }

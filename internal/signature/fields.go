@@ -15,10 +15,11 @@ const (
 	MaxChecked = 4
 )
 
-// fields are the parsed Signature-Input and Signature of a request.
+// fields are the parsed Signature-Input, Signature and Signature-Agent of a request.
 type fields struct {
 	text       fieldText
 	signatures []httpsig.Signature
+	agents     *agentField   // nil without Signature-Agent
 	reused     *reusedFields // nil unless these very fields have verified before
 	buffer     httpsig.Buffer
 }
@@ -29,21 +30,32 @@ var parser = httpsig.NewParser(agents.Tag, MaxChecked)
 
 // parse finds no signatures, and no failure, in a request that is signed for another purpose.
 func (f *fields) parse(header http.Header) reason.Failure {
-	inputs, values := header["Signature-Input"], header["Signature"]
-	if size(inputs)+size(values)+size(header["Signature-Agent"]) > maxFieldBytes {
+	inputs, values, agents := header["Signature-Input"], header["Signature"], header["Signature-Agent"]
+	if size(inputs)+size(values)+size(agents) > maxFieldBytes {
 		return reason.Malformed.Because("Signature-Input, Signature and Signature-Agent together exceed the limit of 8 KiB")
 	}
-	f.text = fieldText{strings.Join(inputs, ", "), strings.Join(values, ", ")}
-	if known := reused.Get(f.text.signature); known != nil && known.input == f.text.input {
-		f.reused, f.signatures = known, known.signatures
+	f.text = fieldText{join(inputs), join(values)}
+	// A signature with a nonce is seldom sent twice, so it is looked for only once it proves reusable.
+	if f.reused = nil; !strings.Contains(f.text.input, ";nonce=") && f.recall() {
+		f.signatures, f.agents = f.reused.signatures, agentFieldOf(agents)
 		return passed
 	}
-	f.reused = nil
 	var err error
 	if f.signatures, err = parser.Parse(&f.buffer, f.text.input, f.text.signature); err != nil {
 		return reason.Malformed.Because(err.Error())
 	}
+	if len(f.signatures) > 0 {
+		f.agents = agentFieldOf(agents)
+	}
 	return passed
+}
+
+// join makes one line of a field. It is small enough to be inlined, which strings.Join is not.
+func join(lines []string) string {
+	if len(lines) == 1 {
+		return lines[0]
+	}
+	return strings.Join(lines, ", ")
 }
 
 func size(lines []string) (n int) {

@@ -11,9 +11,12 @@ import (
 // coversForwarded wants the field's own bytes covered. With sf or key it is read as a dictionary,
 // where an element added in front can vanish.
 func coversForwarded(s *httpsig.Signature) bool {
-	return slices.ContainsFunc(s.Components, func(c httpsig.Component) bool {
-		return c.Name == "forwarded" && !c.SF && c.Member == ""
-	})
+	for i := range s.Components {
+		if c := &s.Components[i]; c.Name == "forwarded" && !c.SF && c.Member == "" {
+			return true
+		}
+	}
+	return false
 }
 
 const maxForwardedPairs = 16

@@ -18,7 +18,7 @@ const maxRememberedBytes = 1 << 10
 // These serve the whole process, since they change only how fast an answer comes.
 var (
 	tables edtable.Cache
-	reused = memo.New[string, reusedFields](4096) // by Signature, which is the shorter field to hash
+	reused = memo.New[string, *reusedFields](4096) // by Signature, which is the shorter field to hash
 )
 
 // TableBytes returns the memory held by precomputed Ed25519 tables.
@@ -29,6 +29,14 @@ type reusedFields struct {
 	input      string // the Signature-Input
 	signatures []httpsig.Signature
 	matches    [MaxChecked]atomic.Pointer[match]
+}
+
+// recall sets f.reused, and reports whether these very fields have verified before.
+func (f *fields) recall() bool {
+	if known := reused.Get(f.text.signature); known != nil && known.input == f.text.input {
+		f.reused = known
+	}
+	return f.reused != nil
 }
 
 // match records that a key signed a base. It belongs to the parsed fields, which fix the signature
@@ -72,7 +80,7 @@ func (a *attempt) algorithmUsed(key *keys.Key) httpsig.Algorithm {
 }
 
 func (a *attempt) knownMatch(key *keys.Key) *match {
-	if a.fields.reused == nil {
+	if a.fields.reused == nil && (a.signer == nil || !a.reusable() || !a.fields.recall()) {
 		return nil
 	}
 	m := a.fields.reused.matches[a.index].Load()

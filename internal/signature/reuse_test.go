@@ -59,7 +59,7 @@ func TestRememberedAgentFieldIsAsParsed(t *testing.T) {
 		var want agentField
 		err := want.parse(text)
 		for range 2 {
-			if got := parseAgentField(http.Header{"Signature-Agent": {text}}); !reflect.DeepEqual(got.members, want.members) || got.failure.Failed() != (err != nil) {
+			if got := agentFieldOf([]string{text}); !reflect.DeepEqual(got.members, want.members) || got.failure.Failed() != (err != nil) {
 				t.Errorf("%s: got %+v", text, got)
 			}
 		}
@@ -167,7 +167,8 @@ func FuzzVerify(f *testing.F) {
 	fixture.Nonce = NonceIgnore
 	explain := func(input, signature, agent string) (Result, []Report) {
 		r := describe(newRequest(""))
-		r.Now, r.Message.Header = time.Unix(100, 0), http.Header{"Signature-Input": {input}, "Signature": {signature}, "Signature-Agent": {agent}}
+		r.HTTP.Header = http.Header{"Signature-Input": {input}, "Signature": {signature}, "Signature-Agent": {agent}}
+		r.Now, r.Message.Header = time.Unix(100, 0), r.HTTP.Header
 		return fixture.check(r)
 	}
 	var signed []string

@@ -11,6 +11,10 @@ import (
 // maxKeysTried bounds the work that a forgery can cause, where many keys of a set have one kid.
 const maxKeysTried = 8
 
+func (t *Trust) denies(name, agent, thumbprint string) bool {
+	return t.Denies != nil && t.Denies(name, agent, thumbprint)
+}
+
 func (a *attempt) agentTrusted() reason.Failure {
 	signer, key, certain := a.findPinned()
 	if !certain {
@@ -46,7 +50,7 @@ func (a *attempt) resolveAgent() reason.Failure {
 		return reason.UnknownKey.Because("there is no Signature-Agent, and keyid names no key known here")
 	case a.member.failure.Failed():
 		return a.member.failure
-	case a.checker.Denies("", a.member.url.ID, ""):
+	case a.checker.denies("", a.member.url.ID, ""):
 		return reason.Denied.Because("the agent is denied")
 	}
 	if a.signer = a.listed; a.signer == nil && a.checker.Unlisted != nil {
@@ -67,7 +71,10 @@ func (a *attempt) keyFound() reason.Failure {
 	if a.key != nil {
 		return passed
 	}
-	query := keyset.Query{KeyID: a.signature.KeyID, Client: a.client().Addr}
+	query := keyset.Query{KeyID: a.signature.KeyID}
+	if a.signer != a.listed { // only the fetches for unlisted agents are limited by client
+		query.Client = a.client().Addr
+	}
 	for len(query.Except) < maxKeysTried {
 		key, err := a.signer.Keys(a.request.HTTP.Context(), query)
 		if err != nil && len(query.Except) == 0 {

@@ -18,7 +18,7 @@ import (
 func (f *fixture) expectAt(t *testing.T, want string, r *http.Request, now int64) Report {
 	t.Helper()
 	f.Nonce = NonceIgnore
-	v, reports := f.check(&Request{HTTP: r, Message: httpsig.Received(r, "https"), Now: time.Unix(now, 0), History: &History{}})
+	v, reports := f.check(&described{Request: Request{HTTP: r, Now: time.Unix(now, 0)}, Message: httpsig.Received(r, "https")})
 	if outcome(v) != want {
 		t.Errorf("got %+v, want %s", v, want)
 	}

@@ -32,11 +32,11 @@ func onlyValue(header http.Header, name string) string {
 
 // receiveDescribed is Receive for forward auth. The host must be one of Hosts, since those that the
 // server is configured for are the service's own.
-func (s *Site) receiveDescribed(r *http.Request) (httpsig.Message, reason.Failure) {
-	message := httpsig.Message{Header: r.Header, Host: r.Host, Scheme: "http"}
+func (s *Site) receiveDescribed(r *http.Request, message *httpsig.Message) reason.Failure {
+	*message = httpsig.Message{Header: r.Header, Host: r.Host, Scheme: "http"}
 	var ok bool
 	if message.Method, message.Target, ok = s.Described(r); !ok {
-		return message, Undescribed
+		return Undescribed
 	}
 	if r.Header["X-Forwarded-Host"] != nil {
 		message.Host = onlyValue(r.Header, "X-Forwarded-Host")
@@ -46,9 +46,9 @@ func (s *Site) receiveDescribed(r *http.Request) (httpsig.Message, reason.Failur
 		message.Scheme = "https"
 	}
 	if !httpguts.ValidHostHeader(message.Host) || (!s.Hosts.Any && !s.Hosts.Name(Hostname(message.Host))) {
-		return message, OtherHost
+		return OtherHost
 	}
-	return message, reason.Failure{}
+	return reason.Failure{}
 }
 
 // describesAnother reports whether the request is a proxy's question about a different request. A

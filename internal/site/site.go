@@ -52,38 +52,39 @@ var (
 	OtherHost    = reason.UnknownAuthority.Because("the request's host is not known to be this site's")
 )
 
-// Receive returns the request as it was signed, and any cause for which no signature can count.
-func (s *Site) Receive(r *http.Request) (httpsig.Message, reason.Failure) {
+// Receive sets message to the request as it was signed, and returns any cause for which no signature
+// can count.
+func (s *Site) Receive(r *http.Request, message *httpsig.Message) reason.Failure {
 	if s.ForwardAuth {
-		return s.receiveDescribed(r)
+		return s.receiveDescribed(r, message)
 	}
-	message, secure := s.Message(r)
+	secure := s.Restore(r, message)
 	switch {
 	case r.Header["Caddy-Templates-Include"] != nil:
 		// Caddy's httpInclude copies the signature onto a request that the signer never made.
-		return message, Subrequest
+		return Subrequest
 	case IsEarlyData(r):
-		return message, EarlyData
-	case describesAnother(&message):
-		return message, OtherRequest
+		return EarlyData
+	case describesAnother(message):
+		return OtherRequest
 	case !secure && !s.AllowHTTP && !fromThisMachine(r):
-		return message, PlainHTTP
+		return PlainHTTP
 	case !s.Serves(r, message.Host):
-		return message, OtherHost
+		return OtherHost
 	}
-	return message, reason.Failure{}
+	return reason.Failure{}
 }
 
-// Message undoes any rewrite, and what a trusted proxy changed. The request is secure if it came
-// over TLS or from a trusted proxy.
-func (s *Site) Message(r *http.Request) (message httpsig.Message, secure bool) {
-	message = httpsig.Received(r, "http")
+// Restore sets message to the request without any rewrite, and without what a trusted proxy changed.
+// The request is secure if it came over TLS or from a trusted proxy.
+func (s *Site) Restore(r *http.Request, message *httpsig.Message) (secure bool) {
+	*message = httpsig.Received(r, "http")
 	message.Method, message.Target = s.Server.Original(r)
 	if secure = r.TLS != nil || s.Server.Offloaded(r); secure {
 		message.Scheme = "https"
 	}
 	if !s.Server.TrustsPeer(r) {
-		return message, secure
+		return secure
 	}
 	if scheme := strings.ToLower(firstValue(r.Header, "X-Forwarded-Proto")); scheme == "https" || scheme == "http" {
 		message.Scheme = scheme
@@ -92,7 +93,7 @@ func (s *Site) Message(r *http.Request) (message httpsig.Message, secure bool) {
 	if host := firstValue(r.Header, "X-Forwarded-Host"); host != "" && httpguts.ValidHostHeader(host) && s.Hosts.Name(Hostname(host)) {
 		message.Host = host
 	}
-	return message, true
+	return true
 }
 
 func firstValue(header http.Header, name string) string {
@@ -107,7 +108,7 @@ func firstValue(header http.Header, name string) string {
 // this a signature collected by any other site would verify here.
 func (s *Site) Serves(r *http.Request, hostPort string) bool {
 	host := Hostname(hostPort)
-	if s.Hosts.Any || s.Hosts.Name(host) || s.Server.Serves(r, host) {
+	if s.Hosts.Any || s.Server.Serves(r, host) || s.Hosts.Name(host) {
 		return true
 	}
 	return isLoopback(host) && (s.AllowHTTP || (fromThisMachine(r) && r.Header["X-Forwarded-For"] == nil))
