@@ -33,12 +33,15 @@ func (h *Handler) enforce(w http.ResponseWriter, r *http.Request, res *result, n
 		h.identity.replace(r, res.verdict)
 	}
 	if tooEarly(r, res.verdict) {
-		w.Header().Set("Cache-Control", "no-store")
-		return caddyhttp.Error(http.StatusTooEarly, errTooEarly)
+		return refuseEarlyData(w)
 	}
 	if h.rules == nil {
 		return h.pass(w, r, res.verdict, next)
 	}
+	return h.applyRules(w, r, res, next)
+}
+
+func (h *Handler) applyRules(w http.ResponseWriter, r *http.Request, res *result, next caddyhttp.Handler) error {
 	method, target, _ := h.verifier.Target(r)
 	if h.decide(r, res, method, target) {
 		if directory := h.directoryFor(r, method, target); directory != nil {
@@ -54,6 +57,11 @@ func (h *Handler) enforce(w http.ResponseWriter, r *http.Request, res *result, n
 }
 
 var errTooEarly = errors.New("web_bot_auth: a bot's request must be sent again after the TLS handshake")
+
+func refuseEarlyData(w http.ResponseWriter) error {
+	w.Header().Set("Cache-Control", "no-store")
+	return caddyhttp.Error(http.StatusTooEarly, errTooEarly)
+}
 
 // tooEarly reports whether the request could not be verified only because it came as early data.
 // Its nonce is unspent, and a client that sends early data must retry after a 425 (RFC 8470).

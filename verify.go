@@ -63,7 +63,8 @@ func (h *Handler) verify(r *http.Request, res *result) {
 	if timed {
 		start = time.Since(epoch)
 	}
-	verdict := h.verifier.VerifyWith(r, &res.history)
+	var verdict verifier.Verdict
+	h.verifier.VerifyInto(&verdict, r, &res.history)
 	if timed {
 		res.took += time.Since(epoch) - start
 	}

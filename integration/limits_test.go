@@ -126,7 +126,7 @@ func TestSoakNonceLimit(t *testing.T) {
 	store := replay.NewMemory(replay.Capacity)
 	record := func(i int) error {
 		share := replay.Share{Class: replay.Named, Name: []string{"a", "b"}[i%2]}
-		return store.Record(t.Context(), replay.Use{Nonce: replay.NewNonce("", strconv.Itoa(i)), Share: share, Created: now, Expires: now.Add(time.Hour), Now: now})
+		return store.Record(t.Context(), &replay.Use{Nonce: replay.NewNonce("", strconv.Itoa(i)), Share: share, Created: now, Expires: now.Add(time.Hour), Now: now})
 	}
 	for i := range 10 * replay.Capacity {
 		if record(i) == nil {

@@ -22,7 +22,7 @@ func (r *rig) prefill(site string, bot *testbot.Bot, shares map[replay.Share]int
 	for share, count := range shares {
 		for i := range count {
 			use := replay.Use{Nonce: replay.NewNonce(share.Name, strconv.Itoa(i)), Share: share, Created: now, Expires: now.Add(time.Hour), Now: now}
-			if store.Record(r.t.Context(), use) != nil {
+			if store.Record(r.t.Context(), &use) != nil {
 				break
 			}
 		}

@@ -47,13 +47,13 @@ func (n *nonces) allowFor(skew time.Duration) {
 }
 
 // Spent implements [replay.Store].
-func (n *nonces) Spent(ctx context.Context, use replay.Use) bool {
+func (n *nonces) Spent(ctx context.Context, use *replay.Use) bool {
 	use.Skew = time.Duration(n.maxSkew.Load())
 	return n.store.Spent(ctx, use)
 }
 
 // Record implements [replay.Store].
-func (n *nonces) Record(ctx context.Context, use replay.Use) error {
+func (n *nonces) Record(ctx context.Context, use *replay.Use) error {
 	use.Skew = time.Duration(n.maxSkew.Load())
 	err := n.store.Record(ctx, use)
 	switch {

@@ -266,7 +266,7 @@ func (s *Store) ProbeNonceStore(ctx context.Context) error {
 		return nil
 	}
 	now := time.Now()
-	err := s.nonces.store.Record(ctx, replay.Use{
+	err := s.nonces.store.Record(ctx, &replay.Use{
 		Nonce: replay.NewNonce("", "probe"), Created: now, Expires: now, Now: now, Skew: max(time.Duration(s.nonces.maxSkew.Load()), time.Second),
 	})
 	if unreachable, ok := errors.AsType[*replay.Unreachable](err); ok {

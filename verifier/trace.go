@@ -45,5 +45,5 @@ func (v *Verifier) DryRun(at time.Time) *Verifier {
 // noNonces takes every nonce for a new one.
 type noNonces struct{}
 
-func (noNonces) Spent(context.Context, replay.Use) bool   { return false }
-func (noNonces) Record(context.Context, replay.Use) error { return nil }
+func (noNonces) Spent(context.Context, *replay.Use) bool   { return false }
+func (noNonces) Record(context.Context, *replay.Use) error { return nil }

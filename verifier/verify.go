@@ -26,6 +26,12 @@ func (v *Verifier) VerifyWith(r *http.Request, history *History) (verdict Verdic
 	return verdict
 }
 
+// VerifyInto is like [Verifier.VerifyWith], but saves copying the verdict.
+func (v *Verifier) VerifyInto(verdict *Verdict, r *http.Request, history *History) {
+	*verdict = Verdict{}
+	v.decide(verdict, r, history, nil)
+}
+
 // decide is the whole security argument. Each method yields a bot and its evidence, or a failure:
 //
 //  1. A signature must pass the list of checks in internal/signature/checks.go. Whether it was made
@@ -42,15 +48,15 @@ func (v *Verifier) decide(best *Verdict, r *http.Request, history *History, repo
 			if reports == nil && result.Failed() {
 				v.warnOfSite(r, result.Failure)
 			}
-			v.consider(best, v.bySignature(new(Verdict), result))
+			v.considerSignature(best, result)
 		})
 	}
 	if r.TLS != nil && len(r.TLS.PeerCertificates) > 0 && v.certificates.Any() && best.Name == "" {
-		v.consider(best, v.byCertificate(new(Verdict), r))
+		v.considerCertificate(best, r)
 	}
 	if claim := v.claimOf(r); claim != nil {
 		if best.Name == "" {
-			v.consider(best, v.byAddress(new(Verdict), r, claim))
+			v.considerAddress(best, r, claim)
 		}
 		best.Claim.Crawler, best.Claim.Token = claim.bot.Name, claim.token
 	}
@@ -71,8 +77,7 @@ func (v *Verifier) claimOf(r *http.Request) (claim *tokenClaim) {
 // the stronger method's. What either claims is kept, since a claim is enough to refuse.
 func (v *Verifier) consider(best, found *Verdict) {
 	if found.Method != "" && v.denies(found.Name, found.Agent, found.KeyID) {
-		*found = Verdict{Claim: found.Claim}
-		found.fail(reason.Denied.Because("the bot or its key is denied"))
+		found = &Verdict{Reason: reason.Denied, Detail: "the bot or its key is denied", Claim: found.Claim}
 	}
 	name, agent := found.Claim.Name, found.Claim.Agent
 	if found.rank() > best.rank() {
@@ -100,57 +105,61 @@ func (v *Verdict) rank() int {
 	return 0
 }
 
-func (v *Verdict) fail(failure reason.Failure) *Verdict {
-	v.Reason, v.Detail = failure.Reason, failure.Detail
-	return v
-}
+func (v *Verdict) fail(failure reason.Failure) { v.Reason, v.Detail = failure.Reason, failure.Detail }
 
 // prove gives a bot the same identity whichever method proved it. The bot is nil for a signer
 // that has no name.
-func (v *Verdict) prove(bot *Bot, method Method) *Verdict {
+func (v *Verdict) prove(bot *Bot, method Method) {
 	if v.Method = method; bot != nil {
 		v.Name, v.Operator, v.Purpose = bot.Name, bot.Operator, bot.Purpose
 	}
-	return v
 }
 
-// Each method fills in and returns the blank verdict that it is given, as a verdict is large to copy.
-
-func (v *Verifier) bySignature(found *Verdict, result *signature.Result) *Verdict {
-	found.Claim.Name, found.Claim.Agent = result.Name, result.ClaimedAgent
+func (v *Verifier) considerSignature(best *Verdict, result *signature.Result) {
+	found := Verdict{Claim: Claim{Name: result.Name, Agent: result.ClaimedAgent}}
 	if result.Failed() {
-		return found.fail(result.Failure)
+		found.fail(result.Failure)
+	} else {
+		found.prove(v.named(result.Name), BySignature)
+		found.Agent, found.Domain, found.KeyID = result.Signer.URL.ID, result.Signer.URL.Domain(), result.Key.Thumbprint
+		found.Operator, found.Use = cmp.Or(result.For, found.Operator), result.Use
 	}
-	found.prove(v.named(result.Name), BySignature)
-	found.Agent, found.Domain, found.KeyID = result.Signer.URL.ID, result.Signer.URL.Domain(), result.Key.Thumbprint
-	found.Operator, found.Use = cmp.Or(result.For, found.Operator), result.Use
-	return found
+	v.consider(best, &found)
 }
 
-func (v *Verifier) byCertificate(found *Verdict, r *http.Request) *Verdict {
+func (v *Verifier) considerCertificate(best *Verdict, r *http.Request) {
 	result := v.certificates.Check(r.TLS.PeerCertificates, v.now())
-	found.Claim.Name = result.Name
+	found := Verdict{Claim: Claim{Name: result.Name}}
 	if result.Err != nil {
-		return found.fail(reason.BadCertificate.Because(result.Err.Error()))
+		found.fail(reason.BadCertificate.Because(result.Err.Error()))
+	} else {
+		found.prove(v.named(result.Name), ByCertificate)
+		found.KeyID = result.Thumbprint
 	}
-	found.KeyID = result.Thumbprint
-	return found.prove(v.named(result.Name), ByCertificate)
+	v.consider(best, &found)
 }
 
-func (v *Verifier) byAddress(found *Verdict, r *http.Request, c *tokenClaim) *Verdict {
-	found.Claim.Name = c.bot.Name
+func (v *Verifier) considerAddress(best *Verdict, r *http.Request, c *tokenClaim) {
+	found := Verdict{Claim: Claim{Name: c.bot.Name}}
+	if method, failure := v.proveAddress(r, c); failure.Failed() {
+		found.fail(failure)
+	} else {
+		found.prove(c.bot, method)
+	}
+	v.consider(best, &found)
+}
+
+// proveAddress returns the method by which the claim is proved, unless it also returns a failure.
+func (v *Verifier) proveAddress(r *http.Request, c *tokenClaim) (Method, reason.Failure) {
 	if len(v.signatures.Required) > 0 || v.needsNonce(c.bot) {
-		return found.fail(reason.Unverifiable.Because("this site's rules ask for what only a signature can give"))
+		return "", reason.Unverifiable.Because("this site's rules ask for what only a signature can give")
 	}
 	evidence, failure := c.crawler.Prove(r.Context(), v.site.Client(r))
 	if failure.Reason == reason.UnknownClient && !site.IsEarlyData(r) {
 		v.warnOfUnknownClient(r)
 	}
-	switch {
-	case failure.Failed():
-		return found.fail(failure)
-	case evidence == crawler.Resolved:
-		return found.prove(c.bot, ByDNS)
+	if evidence == crawler.Resolved {
+		return ByDNS, failure
 	}
-	return found.prove(c.bot, ByAddress)
+	return ByAddress, failure
 }

@@ -112,7 +112,7 @@ func BenchmarkParallel(b *testing.B) {
 			b.ResetTimer()
 			b.RunParallel(func(pb *testing.PB) {
 				for i := 0; pb.Next(); i++ {
-					s.table(idOf(i % keys))
+					s.table(new(idOf(i % keys))[:])
 					s.count(idOf(i%keys), s.now)
 				}
 			})

@@ -24,7 +24,7 @@ func (c *Cache) Verify(pub ed25519.PublicKey, msg, sig []byte) bool {
 	if fips140.Enabled() || len(pub) != ed25519.PublicKeySize {
 		return ed25519.Verify(pub, msg, sig)
 	}
-	return verify(c.usage.table(keyID(pub)), pub, msg, sig)
+	return verify(c.usage.table(pub), pub, msg, sig)
 }
 
 // Credit counts a signature by pub that the caller has accepted, and may build

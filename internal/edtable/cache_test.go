@@ -98,12 +98,12 @@ func TestSteadyKeyKeepsItsTable(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		in := sign(testKey(0), 0)
 		c := warm([]signed{in}, compactThreshold)
-		before := c.usage.table(keyID(in.pub))
+		before := c.usage.table(in.pub)
 		for range 100 {
 			time.Sleep(halfLife / 2)
 			repeat(t, c, in, 1, true)
 		}
-		if before == nil || c.usage.table(keyID(in.pub)) != before {
+		if before == nil || c.usage.table(in.pub) != before {
 			t.Error("the table was dropped or rebuilt")
 		}
 	})

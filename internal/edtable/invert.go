@@ -38,11 +38,14 @@ func gcdInverse(z *fp.Elt) fp.Elt {
 	d, e := integer{}, integer{1}
 	delta := 1
 	// Theorem 11.2 of the paper: 255-bit inputs need at most 738 steps.
-	for steps := 0; steps < 738 && g != (integer{}); steps += limbBits {
+	for steps := 0; steps < 738 && g[0]|g[1]|g[2]|g[3]|g[4] != 0; steps += limbBits {
 		var u, v, q, r int64
 		delta, u, v, q, r = divsteps(delta, f[0], g[0])
-		f, g = combine(u, &f, v, &g), combine(q, &f, r, &g)
-		d, e = combine(u, &d, v, &e), combine(q, &d, r, &e)
+		oldF, oldD := f, d
+		f.combine(u, v, &g)
+		g.combine(r, q, &oldF)
+		d.combine(u, v, &e)
+		e.combine(r, q, &oldD)
 	}
 	inverse := d.toElement()
 	if f[4] < 0 {
@@ -73,19 +76,18 @@ func divsteps(delta int, f, g int64) (newDelta int, u, v, q, r int64) {
 	}
 }
 
-// combine returns (ua + vb + mp) / 2⁶², for the m in [0, 2⁶²) that makes the
+// combine sets a to (ua + vb + mp) / 2⁶², for the m in [0, 2⁶²) that makes the
 // division exact. For f and g that is zero; d and e grow by at most p.
-func combine(u int64, a *integer, v int64, b *integer) (out integer) {
+func (a *integer) combine(u, v int64, b *integer) {
 	const inverseOf19 = 0x06bca1af286bca1b // modulo 2⁶²
 	m := (u*a[0] + v*b[0]) * inverseOf19 & limbMask
 	sum := int128{}.addProduct(u, a[0]).addProduct(v, b[0]).addProduct(m, -19).shift()
 	for i := 1; i < 4; i++ {
 		sum = sum.addProduct(u, a[i]).addProduct(v, b[i])
-		out[i-1], sum = int64(sum.lo&limbMask), sum.shift()
+		a[i-1], sum = int64(sum.lo&limbMask), sum.shift()
 	}
 	sum = sum.addProduct(u, a[4]).addProduct(v, b[4]).addProduct(m, 1<<(255-4*limbBits))
-	out[3], out[4] = int64(sum.lo&limbMask), int64(sum.shift().lo)
-	return out
+	a[3], a[4] = int64(sum.lo&limbMask), int64(sum.shift().lo)
 }
 
 // An int128 is a signed integer in two's complement.
@@ -114,13 +116,13 @@ func toInteger(z fp.Elt) (n integer) {
 	return n
 }
 
-// toElement reduces n modulo p by Horner's rule.
-func (n *integer) toElement() (z fp.Elt) {
+// toElement reduces a modulo p by Horner's rule.
+func (a *integer) toElement() (z fp.Elt) {
 	radix := fp.Elt{limbBits / 8: 1 << (limbBits % 8)}
 	for i := 4; i >= 0; i-- {
 		var limb fp.Elt
-		binary.LittleEndian.PutUint64(limb[:], uint64(max(n[i], -n[i])))
-		if n[i] < 0 {
+		binary.LittleEndian.PutUint64(limb[:], uint64(max(a[i], -a[i])))
+		if a[i] < 0 {
 			fp.Neg(&limb, &limb)
 		}
 		fp.Mul(&z, &z, &radix)

@@ -104,8 +104,8 @@ func decode(enc [32]byte) (q addend, ok bool) {
 
 // encodesTo reports whether enc is the canonical encoding of p (RFC 8032,
 // Section 5.1.2).
-func (p *point) encodesTo(enc [32]byte) bool {
-	y := fp.Elt(enc)
+func (p *point) encodesTo(enc *[32]byte) bool {
+	y := fp.Elt(*enc)
 	y[31] &^= signBit
 	// A forgery has the wrong y, which shows without paying for an inversion.
 	if !isProduct(&p.y, &y, &p.z) {
@@ -116,7 +116,7 @@ func (p *point) encodesTo(enc [32]byte) bool {
 	fp.Modp(&x)
 	fp.Modp(&y)
 	y[31] |= x[0] << 7
-	return y == enc
+	return y == *enc
 }
 
 // isProduct reports whether product = ab.

@@ -29,7 +29,7 @@ const (
 
 func (l layout) digits() int  { return (scalarBits + l.width - 1) / l.width }
 func (l layout) rows() int    { return (l.digits() + l.passes - 1) / l.passes }
-func (l layout) columns() int { return 1 << (l.width - 1) }
+func (l layout) columns() int { return 1 << ((l.width - 1) & 63) }
 func (l layout) bytes() int   { return l.rows() * l.columns() * addendBytes }
 
 // A table holds [(column+1) · 2^(row·width·passes)]P for one point P, row after
@@ -79,47 +79,54 @@ func normalize(out []addend, points []point) {
 	}
 }
 
-// A selection names, for each digit of a scalar, the entry of a table that the digit
-// stands for. Entries count from 1, and are negative for a negative digit. A digit of zero has none.
-type selection [maxDigits]int32
+// digits are those of a scalar, least significant first.
+type digits [maxDigits]int16
 
-// pick cuts k, a reduced scalar in little-endian order, into digits within
+// recode cuts k, a reduced scalar in little-endian order, into digits within
 // (-columns, columns]. The top digit never carries: k is below 2²⁵² + 2¹²⁵, so
 // that digit reaches columns only when the one beneath it is all but zero.
-func (l layout) pick(entries *selection, k []byte) {
+func (l layout) recode(out *digits, k *[32]byte) {
 	var padded [32 + 4]byte
-	copy(padded[:], k)
+	copy(padded[:], k[:])
 	columns, carry := l.columns(), 0
-	for i := range l.digits() {
-		bit := i * l.width
+	for i, bit := 0, 0; bit < scalarBits; i, bit = i+1, bit+l.width {
 		digit := int(binary.LittleEndian.Uint32(padded[bit/8:])>>(bit%8))&(2*columns-1) + carry
 		carry = (digit + columns - 1) >> l.width
-		digit -= carry * 2 * columns
-		sign := max(-1, min(digit, 1))
-		entries[i] = int32(sign*(i/l.passes)*columns + digit)
+		out[i] = int16(digit - carry*2*columns)
 	}
 }
 
-// preload reads both cache lines of each entry. Nothing here waits for a result, so the
-// misses overlap, where accumulate would meet them one by one.
+// entry returns the multiple that a digit stands for, but for its sign. For zero it returns any.
+// It has no branch, since the processor could not foresee one.
+func (t *table) entry(row int, digit int16) *addend {
+	sign := int(digit >> 15)
+	magnitude := (int(digit) ^ sign) - sign
+	return &t.multiples[row*t.columns()+(magnitude-1)&(t.columns()-1)]
+}
+
+// preload reads both cache lines of each entry that k needs. Nothing here waits for a result,
+// so the misses overlap, where accumulate would meet them one by one.
 //
 //go:noinline // or the compiler would drop the reads, as the result is of no use
-func (t *table) preload(entries *selection) (junk byte) {
-	for _, entry := range entries[:t.digits()] {
-		q := &t.multiples[max(entry, -entry, 1)-1]
-		junk ^= q.yPlusX[0] ^ q.xyd[fp.Size-1]
+func (t *table) preload(k *digits) (junk byte) {
+	rows := t.rows()
+	for pass := range t.passes {
+		for row := range rows {
+			q := t.entry(row, k[row*t.passes+pass])
+			junk ^= q.yPlusX[0] ^ q.xyd[fp.Size-1]
+		}
 	}
 	return junk
 }
 
-// accumulate adds to sum the multiple of P that was picked. A table of several passes
-// doubles sum between them, so for such a table sum must start as the identity.
-func (t *table) accumulate(sum *point, entries *selection) {
-	digits := t.digits()
+// accumulate adds [k]P to sum. A table of several passes doubles sum between
+// them, so for such a table sum must start as the identity.
+func (t *table) accumulate(sum *point, k *digits) {
+	rows := t.rows()
 	for pass := t.passes - 1; pass >= 0; pass-- {
-		for i := pass; i < digits; i += t.passes {
-			if entry := entries[i]; entry != 0 {
-				sum.add(&t.multiples[max(entry, -entry)-1], entry < 0)
+		for row := range rows {
+			if digit := k[row*t.passes+pass]; digit != 0 {
+				sum.add(t.entry(row, digit), digit < 0)
 			}
 		}
 		if pass > 0 {

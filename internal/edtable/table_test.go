@@ -44,12 +44,12 @@ func TestAccumulate(t *testing.T) {
 				scalars = append(scalars, randomScalar(rng))
 			}
 			for _, k := range scalars {
-				var entries selection
-				table.pick(&entries, k.Bytes())
+				var recoded digits
+				table.recode(&recoded, (*[32]byte)(k.Bytes()))
 				sum := identity()
-				table.accumulate(&sum, &entries)
+				table.accumulate(&sum, &recoded)
 				want := new(edwards25519.Point).VarTimeDoubleScalarBaseMult(k, p, edwards25519.NewScalar())
-				if !sum.encodesTo([32]byte(want.Bytes())) {
+				if !sum.encodesTo((*[32]byte)(want.Bytes())) {
 					t.Fatalf("wrong multiple for scalar %x", k.Bytes())
 				}
 			}
@@ -77,8 +77,8 @@ func TestEveryBaseEntry(t *testing.T) {
 
 func TestLayoutBounds(t *testing.T) {
 	for _, s := range layouts {
-		if s.digits() > maxDigits {
-			t.Errorf("%s: %d digits overflow a selection", s.name(), s.digits())
+		if s.rows()*s.passes > maxDigits {
+			t.Errorf("%s: %d rows have too many digits", s.name(), s.rows())
 		}
 	}
 	if baseLayout.passes != 1 || smallBaseLayout.passes != 1 {

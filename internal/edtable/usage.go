@@ -65,8 +65,8 @@ func (u *usage) key(id keyID) *keyUsage {
 }
 
 // table returns the key's fastest table, or nil if it has none.
-func (u *usage) table(id keyID) *table {
-	key := u.key(id)
+func (u *usage) table(pub ed25519.PublicKey) *table {
+	key := u.key(keyID(pub))
 	if key == nil {
 		return nil
 	}

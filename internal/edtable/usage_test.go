@@ -40,7 +40,7 @@ func (s *simulation) expect(t *testing.T, tier, from, to, want int) {
 	t.Helper()
 	got := 0
 	for key := from; key < to; key++ {
-		if table := s.table(idOf(key)); table != nil && table.layout == tiers[tier].layout {
+		if table := s.table(new(idOf(key))[:]); table != nil && table.layout == tiers[tier].layout {
 			got++
 		}
 	}

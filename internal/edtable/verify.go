@@ -52,8 +52,8 @@ func verify(keyTable *table, pub ed25519.PublicKey, msg, sig []byte) bool {
 	if len(sig) != ed25519.SignatureSize {
 		return false
 	}
-	r, s := sig[:32], sig[32:]
-	if _, err := new(edwards25519.Scalar).SetCanonicalBytes(s); err != nil {
+	r, s := (*[32]byte)(sig), (*[32]byte)(sig[32:])
+	if _, err := new(edwards25519.Scalar).SetCanonicalBytes(s[:]); err != nil {
 		return false
 	}
 	base := baseTable
@@ -63,29 +63,36 @@ func verify(keyTable *table, pub ed25519.PublicKey, msg, sig []byte) bool {
 	if keyTable == nil {
 		return false
 	}
-	k := challenge(r, pub, msg)
-	return sumEncodesTo([32]byte(r), keyTable, k[:], base(), s)
+	var k [32]byte
+	challenge(&k, r, pub, msg)
+	return sumEncodesTo(r, keyTable, &k, base(), s)
 }
 
-// challenge returns k, the reduced hash of R, the key and the message.
-func challenge(r, pub, msg []byte) [32]byte {
+// challenge sets k to the reduced hash of R, the key and the message.
+func challenge(k, r *[32]byte, pub, msg []byte) {
 	h := sha512.New()
-	h.Write(r)
+	h.Write(r[:])
 	h.Write(pub)
 	h.Write(msg)
-	k, _ := new(edwards25519.Scalar).SetUniformBytes(h.Sum(make([]byte, 0, sha512.Size))) // it fails only on a wrong length
-	return [32]byte(k.Bytes())
+	scalar, _ := new(edwards25519.Scalar).SetUniformBytes(h.Sum(make([]byte, 0, sha512.Size))) // it fails only on a wrong length
+	*k = [32]byte(scalar.Bytes())
 }
 
 // sumEncodesTo reports whether r encodes [k](-A) + [s]B, given the tables of those two points.
-func sumEncodesTo(r [32]byte, minusA *table, k []byte, b *table, s []byte) bool {
-	var fromA, fromB selection
-	minusA.pick(&fromA, k)
-	b.pick(&fromB, s)
-	minusA.preload(&fromA)
-	b.preload(&fromB)
-	sum := identity()
-	minusA.accumulate(&sum, &fromA)
-	b.accumulate(&sum, &fromB)
+func sumEncodesTo(r *[32]byte, minusA *table, k *[32]byte, b *table, s *[32]byte) bool {
+	var sum point
+	sum.setSum(minusA, k, b, s)
 	return sum.encodesTo(r)
+}
+
+func (p *point) setSum(minusA *table, k *[32]byte, b *table, s *[32]byte) {
+	var kDigits, sDigits digits
+	minusA.recode(&kDigits, k)
+	b.recode(&sDigits, s)
+	minusA.preload(&kDigits)
+	b.preload(&sDigits)
+	*p = point{}
+	p.y, p.z = one, one
+	minusA.accumulate(p, &kDigits)
+	b.accumulate(p, &sDigits)
 }

@@ -195,7 +195,7 @@ func FuzzDecode(f *testing.F) {
 func BenchmarkSaveAndLoadAtCapacity(b *testing.B) {
 	m, path := NewMemory(Capacity), filepath.Join(b.TempDir(), "nonces")
 	for i := range Capacity {
-		if err := m.Record(b.Context(), use(i, []string{"a", "b"}[i%2], time.Hour)); err != nil {
+		if err := m.Record(b.Context(), new(use(i, []string{"a", "b"}[i%2], time.Hour))); err != nil {
 			b.Fatal(err)
 		}
 	}

@@ -65,12 +65,12 @@ func NewMemory(capacity int) *Memory {
 }
 
 // Record implements [Store].
-func (m *Memory) Record(_ context.Context, use Use) error {
+func (m *Memory) Record(_ context.Context, use *Use) error {
 	raise(&m.skew, seconds(use.Skew))
 	s := m.shard(use.Nonce)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if repeat, err := s.check(&use, m.cutoff(use.Now)); repeat || err != nil {
+	if repeat, err := s.check(use, m.cutoff(use.Now)); repeat || err != nil {
 		return err
 	}
 	id := m.shares.id(use.Share)
@@ -85,12 +85,12 @@ func (m *Memory) Record(_ context.Context, use Use) error {
 }
 
 // Spent implements [Store].
-func (m *Memory) Spent(_ context.Context, use Use) bool {
+func (m *Memory) Spent(_ context.Context, use *Use) bool {
 	raise(&m.skew, seconds(use.Skew))
 	s := m.shard(use.Nonce)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	_, err := s.check(&use, m.cutoff(use.Now))
+	_, err := s.check(use, m.cutoff(use.Now))
 	return errors.Is(err, ErrReplayed)
 }
 

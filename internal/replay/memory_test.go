@@ -18,10 +18,10 @@ import (
 func expect(t *testing.T, what string, m *Memory, u Use, want error) {
 	t.Helper()
 	u.Now = time.Now()
-	if spent := m.Spent(t.Context(), u); spent != errors.Is(want, ErrReplayed) {
+	if spent := m.Spent(t.Context(), &u); spent != errors.Is(want, ErrReplayed) {
 		t.Errorf("%s: Spent gave %v", what, spent)
 	}
-	if err := m.Record(t.Context(), u); !errors.Is(err, want) {
+	if err := m.Record(t.Context(), &u); !errors.Is(err, want) {
 		t.Errorf("%s: got %v, want %v", what, err, want)
 	}
 }
@@ -89,7 +89,7 @@ func TestNoSignatureWorksTwice(t *testing.T) {
 				switch rapid.SampledFrom([]string{"use", "use", "wait", "wait", "skew", "skew", "restart"}).Draw(r, "step") {
 				case "use":
 					u := use(rapid.IntRange(0, 5).Draw(r, "nonce"), "bot", duration.Draw(r, "life")-duration.Draw(r, "lag"))
-					if m.Record(r.Context(), u.withSkew(skew)) == nil {
+					if m.Record(r.Context(), new(u.withSkew(skew))) == nil {
 						accepted = append(accepted, u)
 					}
 				case "wait":
@@ -105,7 +105,7 @@ func TestNoSignatureWorksTwice(t *testing.T) {
 					m = next
 				}
 				for _, u := range accepted {
-					if u.Now = time.Now(); m.Record(r.Context(), u.withSkew(skew)) == nil {
+					if u.Now = time.Now(); m.Record(r.Context(), new(u.withSkew(skew))) == nil {
 						r.Fatalf("%+v worked again", u)
 					}
 				}
@@ -122,7 +122,7 @@ func TestConcurrentCopiesHaveOneFirstUse(t *testing.T) {
 	for range 4 {
 		running.Go(func() {
 			for i := range nonces {
-				if m.Record(t.Context(), use(i, fmt.Sprint(i%7), time.Hour).from(client, false)) == nil {
+				if m.Record(t.Context(), new(use(i, fmt.Sprint(i%7), time.Hour).from(client, false))) == nil {
 					first.Add(1)
 				}
 			}
@@ -148,7 +148,7 @@ func TestRecordDoesNotAllocate(t *testing.T) {
 		allocs := testing.AllocsPerRun(20_000, func() {
 			i++
 			u.Nonce = Nonce{byte(i), byte(i >> 8)}
-			if m.Spent(t.Context(), u) || m.Record(t.Context(), u) != nil {
+			if m.Spent(t.Context(), &u) || m.Record(t.Context(), &u) != nil {
 				t.Fatal("a new nonce was refused")
 			}
 		})

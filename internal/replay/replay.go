@@ -17,7 +17,7 @@ type Nonce [16]byte
 // NewNonce ties value to a scope, such as the signing key, so that one signer cannot use up
 // another's nonces.
 func NewNonce(scope, value string) Nonce {
-	text := make([]byte, 0, 256)
+	text := make([]byte, 0, 160)
 	text = append(append(append(text, scope...), 0), value...)
 	sum := sha256.Sum256(text)
 	return Nonce(sum[:16])
@@ -92,12 +92,12 @@ type Unreachable struct{ Cause error }
 
 func (*Unreachable) Error() string { return "the shared nonce store did not answer" }
 
-// Store records nonces. It is safe for concurrent use.
+// Store records nonces. It is safe for concurrent use, and keeps no pointer that it is given.
 type Store interface {
 	// Record atomically remembers a nonce for as long as its signature can be accepted. It returns
 	// nil for the first use and for a repeat within the [Grace]. Any error but [ErrReplayed] and
 	// [ErrLate] means that the store cannot tell. The text of an error may be shown to clients.
-	Record(ctx context.Context, use Use) error
+	Record(ctx context.Context, use *Use) error
 	// Spent reports whether Record would certainly return [ErrReplayed]. It records nothing.
-	Spent(ctx context.Context, use Use) bool
+	Spent(ctx context.Context, use *Use) bool
 }

@@ -44,7 +44,7 @@ func TestMemoryAgreesWithAModel(t *testing.T) {
 			m.Sweep()
 			i := random.IntN(1000)
 			u := use(i, fmt.Sprint("agent", i%3), time.Duration(random.IntN(200))*time.Second)
-			spent, err := m.Spent(t.Context(), u), m.Record(t.Context(), u)
+			spent, err := m.Spent(t.Context(), &u), m.Record(t.Context(), &u)
 			switch live := !time.Now().After(model[i]); {
 			case spent != errors.Is(err, ErrReplayed):
 				t.Fatalf("Spent gave %v, and Record %v", spent, err)
@@ -64,7 +64,7 @@ func TestMemoryAgreesWithAModel(t *testing.T) {
 }
 
 func TestLateNonceIsRefused(t *testing.T) {
-	if err := NewMemory(10).Record(t.Context(), use(1, "agent", -2*time.Second)); !errors.Is(err, ErrLate) {
+	if err := NewMemory(10).Record(t.Context(), new(use(1, "agent", -2*time.Second))); !errors.Is(err, ErrLate) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -86,7 +86,7 @@ func BenchmarkMemoryAtCapacity(b *testing.B) {
 				peak = max(peak, float64(testenv.LiveHeap()-before))
 			}
 			u := Use{Nonce: nonce(i), Share: Share{Name: []string{"a", "b"}[i%2]}, Expires: start.Add(time.Hour + second), Now: start.Add(second), Client: client}
-			if err := m.Record(b.Context(), u); err != nil {
+			if err := m.Record(b.Context(), &u); err != nil {
 				b.Fatal(i, err)
 			}
 		}
@@ -103,7 +103,7 @@ func BenchmarkRecordParallel(b *testing.B) {
 		u := use(0, "bot", time.Hour).from(client, true)
 		for pb.Next() {
 			binary.LittleEndian.PutUint64(u.Nonce[:], rand.Uint64())
-			if err := m.Record(b.Context(), u); err != nil {
+			if err := m.Record(b.Context(), &u); err != nil {
 				b.Error(err)
 			}
 		}

@@ -28,7 +28,7 @@ func (f *filler) record(share Share, n int) (int, error) {
 		f.next++
 		u := use(f.next, "", time.Minute)
 		u.Share = share
-		if err := f.Record(f.t.Context(), u); err != nil {
+		if err := f.Record(f.t.Context(), &u); err != nil {
 			return count, err
 		}
 	}
@@ -49,7 +49,7 @@ func TestShares(t *testing.T) {
 		f.fill(Share{Class: Discovered}, 100, errShareFull)
 		f.fill(Share{Named, "modest"}, 100, errFull)
 		f.sweepAll()
-		if err := f.Record(t.Context(), use(1, "greedy", time.Minute)); !errors.Is(err, ErrReplayed) {
+		if err := f.Record(t.Context(), new(use(1, "greedy", time.Minute))); !errors.Is(err, ErrReplayed) {
 			t.Errorf("the oldest nonce of a full store gave %v", err)
 		}
 		time.Sleep(2 * time.Minute)

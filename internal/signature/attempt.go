@@ -7,13 +7,15 @@ import (
 	"github.com/caddy-web-bot-auth/webbotauth/internal/address"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/keys"
+	"github.com/caddy-web-bot-auth/webbotauth/internal/replay"
 	"github.com/caddy-web-bot-auth/webbotauth/verifier/reason"
 )
 
 // attempt takes the signatures of one request through the checks, one after another.
 type attempt struct {
 	fields fields
-	lines  []byte // the signature base, but for its last line
+	lines  []byte     // the signature base, but for its last line
+	use    replay.Use // of the nonce
 	subject
 	progress
 }
@@ -85,34 +87,38 @@ func (a *attempt) begin(index int) {
 	}
 }
 
-func (a *attempt) run() {
-	result, done := &a.result, 0
-	for ; done < len(checks); done++ {
-		if failure := checks[done].run(a); failure.Failed() {
-			result.Failure = failure
-			break
+// run returns how many of the checks the signature passed.
+func (a *attempt) run() (done int) {
+	for i := range checks {
+		if failure := checks[i].run(a); failure.Failed() {
+			a.result.Failure = failure
+			return i
 		}
 	}
+	return len(checks)
+}
+
+// conclude fills in the rest of the result.
+func (a *attempt) conclude() {
+	result := &a.result
 	if claimed := cmp.Or(a.signer, a.listed); claimed != nil {
 		result.Name = claimed.Name
 	}
 	if a.member != nil {
 		result.ClaimedAgent = a.member.url.ID
 	}
-	if !result.Failed() {
-		result.Signer, result.Key = a.signer, a.key
-		if coversForwarded(a.signature) {
-			forwarded := parseForwarded(a.message.Header["Forwarded"])
-			result.For, result.Use = forwarded.operatorAmong(a.signer.Intermediary), forwarded.use
-		}
-		a.prepareForNext()
+	if result.Failed() {
+		return
 	}
-	if reports := a.request.Reports; reports != nil {
-		*reports = append(*reports, a.report(done))
+	result.Signer, result.Key = a.signer, a.key
+	if coversForwarded(a.signature) {
+		forwarded := parseForwarded(a.message.Header["Forwarded"])
+		result.For, result.Use = forwarded.operatorAmong(a.signer.Intermediary), forwarded.use
 	}
+	a.prepareForNext()
 }
 
-func (a *attempt) report(done int) Report {
+func (a *attempt) report(done int) {
 	report := Report{Result: a.result, Signature: new(a.signature.Clone()), Tried: a.key}
 	for _, check := range checks[:done] {
 		report.Passed = append(report.Passed, check.name)
@@ -125,5 +131,5 @@ func (a *attempt) report(done int) Report {
 		base, err := a.signature.AppendBase(nil, &a.message)
 		report.Base, report.BaseFailed = string(base), err != nil && a.result.Failure == componentFailure(err)
 	}
-	return report
+	*a.request.Reports = append(*a.request.Reports, report)
 }

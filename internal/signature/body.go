@@ -53,8 +53,7 @@ func (a *attempt) unspentBeforeBody() reason.Failure {
 	if r.ContentLength == 0 || a.reusable() || (!hasDigest(a.signature.Components) && !hasDigest(a.checker.Required)) {
 		return passed
 	}
-	var use replay.Use
-	if a.describeUse(&use) && a.checker.Nonces.Spent(r.Context(), use) {
+	if a.describeUse() && a.checker.Nonces.Spent(r.Context(), &a.use) {
 		return reason.Replayed.Because(replay.ErrReplayed.Error())
 	}
 	return passed

@@ -151,7 +151,11 @@ func (c *Checker) Check(r *Request, history *History, found func(*Result)) {
 	}
 	for i := range a.fields.signatures {
 		a.begin(i)
-		a.run()
+		done := a.run()
+		a.conclude()
+		if r.Reports != nil {
+			a.report(done)
+		}
 		found(&a.result)
 	}
 	*history = a.history // Working on a copy lets the caller keep its own off the heap.

@@ -470,7 +470,7 @@ func TestSlowReplay(t *testing.T) {
 // neverSpent is a store whose early answer has come too early.
 type neverSpent struct{ replay.Store }
 
-func (neverSpent) Spent(context.Context, replay.Use) bool { return false }
+func (neverSpent) Spent(context.Context, *replay.Use) bool { return false }
 
 func TestForgedRequestIsNotRead(t *testing.T) {
 	f := newFixture()

@@ -3,6 +3,7 @@ package signature
 import (
 	"cmp"
 	"errors"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -163,14 +164,10 @@ func (a *attempt) signatureMatches() reason.Failure {
 }
 
 func (a *attempt) nonceNew() reason.Failure {
-	if a.reusable() {
+	if a.reusable() || !a.describeUse() {
 		return passed
 	}
-	var use replay.Use
-	if !a.describeUse(&use) {
-		return passed
-	}
-	err := a.checker.Nonces.Record(a.request.HTTP.Context(), use)
+	err := a.checker.Nonces.Record(a.request.HTTP.Context(), &a.use)
 	switch {
 	case errors.Is(err, replay.ErrReplayed):
 		return reason.Replayed.Because(err.Error())
@@ -179,20 +176,23 @@ func (a *attempt) nonceNew() reason.Failure {
 	case err != nil:
 		return reason.ReplayStoreUnavailable.Because(err.Error())
 	}
-	a.history.nonces = append(a.history.nonces, use.Nonce)
+	a.history.nonces = append(a.history.nonces, a.use.Nonce)
 	return passed
 }
 
-// describeUse sets use to the nonce to record. It reports false if this very request has recorded
+// describeUse sets a.use to the nonce to record. It reports false if this very request has recorded
 // that at an earlier handler.
-func (a *attempt) describeUse(use *replay.Use) bool {
+func (a *attempt) describeUse() bool {
+	use := &a.use
 	// The nonce is recorded, not the signature, which can be respelled and stay valid. It belongs to
 	// the key, which is the same however a handler has come to trust it.
 	use.Nonce, use.Share = replay.NewNonce(a.key.Thumbprint, a.signature.Nonce), a.signer.Share
 	use.Created, use.Expires, use.Skew = time.Unix(a.signature.Created, 0), time.Unix(a.signature.Expires, 0), a.checker.ClockSkew
 	use.Now = time.Now() // which is later than the request's time if its body was slow
 	// A client that forwards for others may be a CDN, whose address all its users share.
-	if client := a.client(); !client.Forwards {
+	if client := a.client(); client.Forwards {
+		use.Client = netip.Addr{}
+	} else {
 		use.Client = client.Addr
 	}
 	use.Repeatable = a.noncePolicy() == NonceGrace && httpsig.IsGetOrHead(a.message.Method)

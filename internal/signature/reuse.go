@@ -65,14 +65,19 @@ func (a *attempt) algorithmUsed(key *keys.Key) httpsig.Algorithm {
 	if err != nil {
 		return ""
 	}
-	if public, ok := key.Public.(ed25519.PublicKey); ok {
-		if tables.Verify(public, base, a.signature.Value) {
-			return httpsig.Ed25519
-		}
+	public, ok := key.Public.(ed25519.PublicKey)
+	if !ok {
+		return otherAlgorithmUsed(key, a.signature, base)
+	}
+	if !tables.Verify(public, base, a.signature.Value) {
 		return ""
 	}
+	return httpsig.Ed25519
+}
+
+func otherAlgorithmUsed(key *keys.Key, s *httpsig.Signature, base []byte) httpsig.Algorithm {
 	for _, algorithm := range key.Algorithms {
-		if (a.signature.Alg == "" || a.signature.Alg == algorithm) && algorithm.Verify(key.Public, base, a.signature.Value) {
+		if (s.Alg == "" || s.Alg == algorithm) && algorithm.Verify(key.Public, base, s.Value) {
 			return algorithm
 		}
 	}
@@ -99,8 +104,14 @@ func (a *attempt) prepareForNext() {
 	if public, ok := a.key.Public.(ed25519.PublicKey); ok {
 		tables.Credit(public)
 	}
+	if a.reusable() {
+		a.remember()
+	}
+}
+
+func (a *attempt) remember() {
 	f := &a.fields
-	if !a.reusable() || max(len(a.lines), len(f.text.signature)) > maxRememberedBytes || !httpsig.Small(f.text.input) {
+	if max(len(a.lines), len(f.text.signature)) > maxRememberedBytes || !httpsig.Small(f.text.input) {
 		return
 	}
 	if f.reused == nil {

@@ -32,7 +32,7 @@ func BenchmarkRecord(b *testing.B) {
 			for range requests {
 				running.Go(func() {
 					for i := next.Add(1); i <= last; i = next.Add(1) {
-						if err := store.Record(b.Context(), once(int(i))); err != nil {
+						if err := store.Record(b.Context(), new(once(int(i)))); err != nil {
 							b.Error(outcome(err))
 						}
 					}
@@ -59,7 +59,7 @@ func BenchmarkDistantServer(b *testing.B) {
 					next++
 					u := once(next)
 					running.Go(func() {
-						if store.Record(b.Context(), u) == nil {
+						if store.Record(b.Context(), &u) == nil {
 							recorded.Add(1)
 						}
 						waits[i] = time.Since(u.Now)

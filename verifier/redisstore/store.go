@@ -54,12 +54,12 @@ func CheckURL(url string) error {
 // Record remembers a nonce, in one round trip that it shares with other requests. It returns an
 // error for a replay, and when the server gives no answer within [Timeout]. It does not end early
 // with the context, so that a client that disconnects does not look like an outage.
-func (s *Store) Record(_ context.Context, use replay.Use) error {
-	ttl, err := s.retention.ttl(&use, time.Now())
+func (s *Store) Record(_ context.Context, use *replay.Use) error {
+	ttl, err := s.retention.ttl(use, time.Now())
 	if err != nil {
 		return err
 	}
-	c := command{key: keyOf(use.Nonce), value: newValue(&use), ttlMillis: ttl.Milliseconds()}
+	c := command{key: keyOf(use.Nonce), value: newValue(use), ttlMillis: ttl.Milliseconds()}
 	reply := s.pipeline.do(c)
 	switch {
 	case reply.err != nil:
@@ -67,19 +67,19 @@ func (s *Store) Record(_ context.Context, use replay.Use) error {
 	case !reply.found, reply.value == c.value:
 		// The value is unique, so finding it means that an attempt whose reply was lost wrote it.
 		return nil
-	case allows(reply.value, &use):
+	case allows(reply.value, use):
 		return nil
 	}
 	return replay.ErrReplayed
 }
 
 // Spent reports whether Record would certainly call the use a replay. It records nothing.
-func (s *Store) Spent(_ context.Context, use replay.Use) bool {
-	if _, err := s.retention.ttl(&use, time.Now()); err != nil {
+func (s *Store) Spent(_ context.Context, use *replay.Use) bool {
+	if _, err := s.retention.ttl(use, time.Now()); err != nil {
 		return false
 	}
 	reply := s.pipeline.do(command{key: keyOf(use.Nonce), value: spent})
-	return reply.err == nil && reply.found && !allows(reply.value, &use)
+	return reply.err == nil && reply.found && !allows(reply.value, use)
 }
 
 // Close ends the connections. Requests that are still waiting fail.

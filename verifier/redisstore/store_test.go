@@ -68,10 +68,10 @@ func once(i int) replay.Use {
 // expect checks Spent, and then Record.
 func expect(t *testing.T, what string, store *Store, u replay.Use, want error) {
 	t.Helper()
-	if spent := store.Spent(t.Context(), u); spent != errors.Is(want, replay.ErrReplayed) {
+	if spent := store.Spent(t.Context(), &u); spent != errors.Is(want, replay.ErrReplayed) {
 		t.Errorf("%s: Spent gave %v", what, spent)
 	}
-	if err := store.Record(t.Context(), u); !errors.Is(err, want) {
+	if err := store.Record(t.Context(), &u); !errors.Is(err, want) {
 		t.Errorf("%s: got %s, want %v", what, outcome(err), want)
 	}
 }
@@ -176,7 +176,7 @@ func TestSpentChangesNothing(t *testing.T) {
 	for name, url := range urls {
 		c.FlushAll(t.Context())
 		store := open(t, url)
-		if store.Spent(t.Context(), once(1)) || len(c.Keys(t.Context(), "*").Val()) != 0 {
+		if store.Spent(t.Context(), new(once(1))) || len(c.Keys(t.Context(), "*").Val()) != 0 {
 			t.Errorf("%s: a new nonce is spent, or has a key", name)
 		}
 		expect(t, name, store, once(1), nil)
@@ -194,7 +194,7 @@ func TestOneOfManyCopiesIsFirst(t *testing.T) {
 	for name, url := range urls {
 		admin(t, server).FlushAll(t.Context())
 		nodes := []*Store{open(t, url), open(t, url)}
-		got := concurrently(100, func(i int) error { return nodes[i%2].Record(t.Context(), once(i%5)) })
+		got := concurrently(100, func(i int) error { return nodes[i%2].Record(t.Context(), new(once(i%5))) })
 		if want := map[string]int{"<nil>": 5, replay.ErrReplayed.Error(): 95}; !maps.Equal(got, want) {
 			t.Errorf("%s: got %v", name, got)
 		}
@@ -209,7 +209,7 @@ func TestClosedConnectionsRefuseNothing(t *testing.T) {
 	store, c := open(t, asSetOnly(server.URL())), admin(t, server)
 	for round := range 6 {
 		n := []int{100, 1}[round%2]
-		if got := concurrently(n, func(i int) error { return store.Record(t.Context(), once(100*round+i)) }); got["<nil>"] != n {
+		if got := concurrently(n, func(i int) error { return store.Record(t.Context(), new(once(100*round+i))) }); got["<nil>"] != n {
 			t.Errorf("round %d: got %v", round, got)
 		}
 		if closed, err := c.ClientKillByFilter(t.Context(), "USER", "bot").Result(); closed == 0 {
@@ -232,7 +232,7 @@ func TestLostReply(t *testing.T) {
 		}
 		for _, want := range []error{test.new, test.replay} {
 			p.loseReply.Store(true)
-			if got := outcome(store.Record(t.Context(), once(i))); got != fmt.Sprint(want) {
+			if got := outcome(store.Record(t.Context(), new(once(i)))); got != fmt.Sprint(want) {
 				t.Errorf("without GET %v: got %s, want %v", test.withoutGet, got, want)
 			}
 		}
@@ -243,8 +243,8 @@ func TestLostReply(t *testing.T) {
 // One at a time on each of a few connections, these would take seconds.
 func TestRequestsShareRoundTrips(t *testing.T) {
 	store := open(t, (&proxy{latency: 50 * time.Millisecond}).start(t, testenv.StartRedisTLS(t, ca)))
-	concurrently(50, func(i int) error { return store.Record(t.Context(), once(-1-i)) }) // this connects
-	if got := concurrently(1000, func(i int) error { return store.Record(t.Context(), once(i)) }); got["<nil>"] != 1000 {
+	concurrently(50, func(i int) error { return store.Record(t.Context(), new(once(-1-i))) }) // this connects
+	if got := concurrently(1000, func(i int) error { return store.Record(t.Context(), new(once(i))) }); got["<nil>"] != 1000 {
 		t.Errorf("got %v", got)
 	}
 }
@@ -257,7 +257,7 @@ func TestOverloadFailsTheExcessAtOnce(t *testing.T) {
 	defer resume()
 	const n = maxQueued + senders*maxBatch + 1
 	got := concurrently(n, func(i int) error {
-		err := store.Record(t.Context(), once(i))
+		err := store.Record(t.Context(), new(once(i)))
 		if outcome(err) == errOverloaded.Error() {
 			resume() // nothing is answered until a request has been turned away
 		}
@@ -273,12 +273,12 @@ func TestSilentServerTimesOut(t *testing.T) {
 	defer close(stall)
 	p.stall.Store(&stall)
 	store := open(t, p.start(t, testenv.StartRedis(t))+"?read_timeout=-1")
-	if got := concurrently(100, func(i int) error { return store.Record(t.Context(), once(i)) }); got[errTimeout.Error()] != 100 {
+	if got := concurrently(100, func(i int) error { return store.Record(t.Context(), new(once(i))) }); got[errTimeout.Error()] != 100 {
 		t.Errorf("got %v", got)
 	}
 	// The silent connections are given up, so a server that answers on new ones is used again.
 	p.stall.Store(nil)
-	for i := 100; store.Record(t.Context(), once(i)) != nil; i++ {
+	for i := 100; store.Record(t.Context(), new(once(i))) != nil; i++ {
 		if i == 120 {
 			t.Fatal("the store did not recover")
 		}
@@ -291,7 +291,7 @@ func TestClosedStoreFails(t *testing.T) {
 	if err := errors.Join(store.Close(), store.Close()); err != nil {
 		t.Error(err)
 	}
-	if got := outcome(store.Record(t.Context(), once(2))); got != redis.ErrClosed.Error() {
+	if got := outcome(store.Record(t.Context(), new(once(2)))); got != redis.ErrClosed.Error() {
 		t.Errorf("got %s", got)
 	}
 }
@@ -313,8 +313,8 @@ func TestOutageIsQuiet(t *testing.T) {
 	expect(t, "before", store, once(0), nil)
 	server.Stop()
 	for range 50 {
-		err := store.Record(t.Context(), once(1))
-		if !strings.Contains(outcome(err), "refused") || strings.Contains(err.Error(), "127.0.0.1") || store.Spent(t.Context(), once(0)) {
+		err := store.Record(t.Context(), new(once(1)))
+		if !strings.Contains(outcome(err), "refused") || strings.Contains(err.Error(), "127.0.0.1") || store.Spent(t.Context(), new(once(0))) {
 			t.Fatalf("got %v, caused by %s", err, outcome(err))
 		}
 	}
@@ -323,7 +323,7 @@ func TestOutageIsQuiet(t *testing.T) {
 
 	untrusting := testbot.Must(New(server.URL(), rootsOf(testbot.NewCA())))
 	defer untrusting.Close()
-	if got := outcome(untrusting.Record(t.Context(), once(2))); !strings.Contains(got, "certificate") {
+	if got := outcome(untrusting.Record(t.Context(), new(once(2)))); !strings.Contains(got, "certificate") {
 		t.Errorf("an unknown CA gave %s", got)
 	}
 }
