@@ -3,6 +3,7 @@
 package address
 
 import (
+	"net"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -35,8 +36,10 @@ type Proxies struct {
 
 // Peer returns the address at the other end of the connection. It is invalid for a Unix socket.
 func Peer(r *http.Request) netip.Addr {
-	peer, _ := netip.ParseAddrPort(r.RemoteAddr)
-	return plain(peer.Addr())
+	// These are the calls that Caddy has just made, so they cost less than a ParseAddrPort would.
+	host, _, _ := net.SplitHostPort(r.RemoteAddr)
+	peer, _ := netip.ParseAddr(host)
+	return plain(peer)
 }
 
 // Client returns the peer or, if the peer is a trusted proxy, the rightmost forwarded address that

@@ -28,61 +28,50 @@ type componentList struct {
 	err        error
 }
 
-// Buffer holds the result of [Parser.Parse]. Its zero value is ready to use, and it is meant to be pooled.
-type Buffer struct {
-	signatures []Signature
-	values     []byte
-}
-
 // NewParser takes the last two arguments of [Parse].
 func NewParser(tag string, limit int) *Parser {
 	return &Parser{tag, limit, memo.New[string, *componentList](1024), memo.New[string, *componentList](64)}
 }
 
-// Parse takes each field as one line. The result is valid until buffer is used again; to keep a
-// signature for longer, call [Signature.Clone].
-func (p *Parser) Parse(buffer *Buffer, input, signature string) ([]Signature, error) {
-	if !p.scanInput(buffer, input) {
+// Parse takes each field as one line. The result may overwrite buffer, and use its memory.
+func (p *Parser) Parse(buffer []Signature, input, signature string) ([]Signature, error) {
+	signatures, ok := p.scanInput(buffer[:0], input)
+	if !ok {
 		return Parse([]string{input}, []string{signature}, p.tag, p.limit)
 	}
-	if len(buffer.signatures) == 0 {
-		return nil, nil
+	if len(signatures) > 0 && !scanValues(signatures, signature) {
+		readValues(signatures, []string{signature})
 	}
-	if !buffer.scanValues(signature) {
-		readValues(buffer.signatures, []string{signature})
-	}
-	return buffer.signatures, nil
+	return signatures, nil
 }
 
-// scanInput puts the signatures that carry the tag in buffer, without their values. It reports
-// false for a field that the scanner cannot read, and for one with too many members or a repeated label.
-func (p *Parser) scanInput(buffer *Buffer, input string) bool {
-	buffer.signatures = buffer.signatures[:0]
+// scanInput appends the signatures that carry the tag, without their values. It reports false for a
+// field that the scanner cannot read, and for one with too many members or a repeated label.
+func (p *Parser) scanInput(signatures []Signature, input string) (_ []Signature, ok bool) {
 	labels := make([]string, 0, 8)
 	for field := (scanner{text: input}); !field.done(); {
-		label, ok := field.memberKey()
-		if !ok || len(labels) == p.limit || slices.Contains(labels, label) {
-			return false
+		signatures = append(signatures, Signature{})
+		s := &signatures[len(signatures)-1]
+		if s.Label, ok = field.memberKey(); !ok || len(labels) == p.limit || slices.Contains(labels, s.Label) {
+			return nil, false
 		}
-		labels = append(labels, label)
+		labels = append(labels, s.Label)
 
 		start := field.pos
 		listText, ok := field.through(')')
-		var params Params
-		if !ok || !field.params(&params) {
-			return false
+		if !ok || !field.params(&s.Params) {
+			return nil, false
 		}
 		list := p.componentsOf(listText)
 		if list == nil {
-			return false
+			return nil, false
 		}
-		if params.Tag == p.tag {
-			buffer.signatures = append(buffer.signatures, Signature{
-				Label: label, Components: list.components, Params: params, Err: list.err, serialised: input[start:field.pos],
-			})
+		s.Components, s.Err, s.serialised = list.components, list.err, input[start:field.pos]
+		if s.Tag != p.tag {
+			signatures = signatures[:len(signatures)-1]
 		}
 	}
-	return true
+	return signatures, true
 }
 
 // componentsOf returns nil unless text is one inner list, spelled as it would be serialised.
@@ -90,6 +79,10 @@ func (p *Parser) componentsOf(text string) *componentList {
 	if list := p.small.Get(text); list != nil {
 		return list
 	}
+	return p.unusualComponents(text)
+}
+
+func (p *Parser) unusualComponents(text string) *componentList {
 	if list := p.large.Get(text); list != nil {
 		return list
 	}
@@ -118,27 +111,26 @@ func (p *Parser) componentsOf(text string) *componentList {
 	return list
 }
 
-// scanValues does what [readValues] does. It reports false if the scanner cannot read the Signature
-// field, or if that lacks one of the signatures.
-func (b *Buffer) scanValues(signature string) bool {
-	b.values = b.values[:0]
+// scanValues does what [readValues] does, but for the decoding, which most failures never need. It
+// reports false if the scanner cannot read the Signature field, or if that lacks one of the signatures.
+func scanValues(signatures []Signature, signature string) bool {
 	for field := (scanner{text: signature}); !field.done(); {
 		label, ok := field.memberKey()
 		if !ok {
 			return false
 		}
-		start := len(b.values)
-		if b.values, ok = field.appendBytes(b.values); !ok {
+		encoded, ok := field.byteSequence()
+		if !ok {
 			return false
 		}
-		for i := range b.signatures {
-			if s := &b.signatures[i]; s.Label == label && s.Err == nil {
-				s.Value = slices.Clip(b.values[start:])
+		for i := range signatures {
+			if s := &signatures[i]; s.Label == label && s.Err == nil {
+				s.encoded = encoded
 			}
 		}
 	}
-	for i := range b.signatures {
-		if s := &b.signatures[i]; s.Err == nil && len(s.Value) == 0 {
+	for i := range signatures {
+		if s := &signatures[i]; s.Err == nil && s.encoded == "" {
 			return false
 		}
 	}

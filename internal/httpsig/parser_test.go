@@ -16,7 +16,7 @@ import (
 func summarise(signatures []httpsig.Signature, err error) string {
 	text := fmt.Sprintln(err)
 	for _, s := range signatures {
-		text += fmt.Sprintf("%s %v %+v %x %v\n", s.Label, s.Components, s.Params, s.Value, s.Err)
+		text += fmt.Sprintf("%s %v %+v %x %v\n", s.Label, s.Components, s.Params, s.AppendValue(nil), s.Err)
 		if s.Err == nil {
 			base, err := s.AppendParams(nil)
 			text += fmt.Sprintln(string(base), err)
@@ -26,11 +26,11 @@ func summarise(signatures []httpsig.Signature, err error) string {
 }
 
 // reusedBuffer is shared, so that anything that one call leaves in it shows in the next.
-var reusedBuffer httpsig.Buffer
+var reusedBuffer = make([]httpsig.Signature, 4)
 
 func checkAgainstParse(t *testing.T, p *httpsig.Parser, input, signature string) {
 	t.Helper()
-	got, want := summarise(p.Parse(&reusedBuffer, input, signature)), summarise(httpsig.Parse([]string{input}, []string{signature}, "t", 4))
+	got, want := summarise(p.Parse(reusedBuffer, input, signature)), summarise(httpsig.Parse([]string{input}, []string{signature}, "t", 4))
 	if got != want {
 		t.Fatalf("%s with %s:\ngot  %swant %s", input, signature, got, want)
 	}
@@ -104,9 +104,9 @@ func TestKnownSignerAllocatesNothing(t *testing.T) {
 	} {
 		p, m, base := httpsig.NewParser("t", 4), sample("/a?b"), make([]byte, 0, 1024)
 		m.Host, m.Header["Signature-Agent"] = "shop.example", []string{test.agent}
-		var buffer httpsig.Buffer
+		buffer := make([]httpsig.Signature, 4)
 		if n := testing.AllocsPerRun(10, func() {
-			testbot.Must(testbot.Must(p.Parse(&buffer, test.input, test.signature))[0].AppendBase(base, m))
+			testbot.Must(testbot.Must(p.Parse(buffer, test.input, test.signature))[0].AppendBase(base, m))
 		}); n != 0 {
 			t.Errorf("%v allocations for %+v", n, test)
 		}
@@ -115,10 +115,10 @@ func TestKnownSignerAllocatesNothing(t *testing.T) {
 
 func TestCutFieldsFailCheaply(t *testing.T) {
 	p := httpsig.NewParser("t", 4)
-	var buffer httpsig.Buffer
+	buffer := make([]httpsig.Signature, 4)
 	for _, test := range [][2]string{{realInput[:20], realSignature}, {realInput[:200], realSignature}, {realInput, realSignature[:50]}} {
 		if n := testing.AllocsPerRun(10, func() {
-			if signatures, err := p.Parse(&buffer, test[0], test[1]); err == nil && signatures[0].Err == nil {
+			if signatures, err := p.Parse(buffer, test[0], test[1]); err == nil && signatures[0].Err == nil {
 				t.Errorf("%q parses", test)
 			}
 		}); n > 3 {
@@ -129,10 +129,10 @@ func TestCutFieldsFailCheaply(t *testing.T) {
 
 func TestCloneOutlivesTheBuffer(t *testing.T) {
 	p := httpsig.NewParser("t", 4)
-	var buffer httpsig.Buffer
-	first := testbot.Must(p.Parse(&buffer, realInput, realSignature))
+	buffer := make([]httpsig.Signature, 4)
+	first := testbot.Must(p.Parse(buffer, realInput, realSignature))
 	want, kept := summarise(first, nil), first[0].Clone()
-	testbot.Must(p.Parse(&buffer, `s=("@path");created=5;tag="t"`, "s=://///w==:"))
+	testbot.Must(p.Parse(buffer, `s=("@path");created=5;tag="t"`, "s=://///w==:"))
 	if got := summarise([]httpsig.Signature{kept}, nil); got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
@@ -141,13 +141,13 @@ func TestCloneOutlivesTheBuffer(t *testing.T) {
 func BenchmarkParser(b *testing.B) {
 	p, m, base := httpsig.NewParser("t", 4), sample("/"), make([]byte, 0, 1024)
 	m.Host, m.Header["Signature-Agent"] = "shop.example", []string{`sig1="https://bot.example"`}
-	var buffer httpsig.Buffer
-	parsed := testbot.Must(p.Parse(new(httpsig.Buffer), realInput, realSignature))[0]
+	buffer := make([]httpsig.Signature, 4)
+	parsed := testbot.Must(p.Parse(nil, realInput, realSignature))[0]
 	for name, run := range map[string]func(){
-		"known":         func() { _, _ = p.Parse(&buffer, realInput, realSignature) },
-		"cut input":     func() { _, _ = p.Parse(&buffer, realInput[:200], realSignature) },
-		"cut signature": func() { _, _ = p.Parse(&buffer, realInput, realSignature[:50]) },
-		"garbled":       func() { _, _ = p.Parse(&buffer, "not a signature", realSignature) },
+		"known":         func() { _, _ = p.Parse(buffer, realInput, realSignature) },
+		"cut input":     func() { _, _ = p.Parse(buffer, realInput[:200], realSignature) },
+		"cut signature": func() { _, _ = p.Parse(buffer, realInput, realSignature[:50]) },
+		"garbled":       func() { _, _ = p.Parse(buffer, "not a signature", realSignature) },
 		"httpsfv":       func() { _, _ = httpsig.Parse([]string{realInput}, []string{realSignature}, "t", 4) },
 		"base":          func() { _, _ = parsed.AppendBase(base, m) },
 	} {

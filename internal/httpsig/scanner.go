@@ -1,7 +1,6 @@
 package httpsig
 
 import (
-	"encoding/base64"
 	"slices"
 	"strings"
 )
@@ -35,12 +34,12 @@ func (s *scanner) through(b byte) (string, bool) {
 	return text[:length], length > 0
 }
 
-// byteSet is a table, because a look-up is faster than several comparisons.
-type byteSet [256]bool
+// byteSet has a one for each member. It is a table, because a look-up is faster than several comparisons.
+type byteSet [256]uint8
 
 func newByteSet(members string) (set byteSet) {
 	for _, b := range []byte(members) {
-		set[b] = true
+		set[b] = 1
 	}
 	return set
 }
@@ -49,18 +48,24 @@ const lowerCase, digits = "abcdefghijklmnopqrstuvwxyz", "0123456789"
 
 var (
 	digitBytes  = newByteSet(digits)
+	base64Bytes = newByteSet(lowerCase + strings.ToUpper(lowerCase) + digits + "+/")
 	keyBytes    = newByteSet(lowerCase + digits + "_-.*")
 	stringBytes = newByteSet(lowerCase + strings.ToUpper(lowerCase) + digits + " !#$%&'()*+,-./:;<=>?@[]^_`{|}~")
 )
 
 // span reads for as long as the bytes are in set.
 func (s *scanner) span(set *byteSet) string {
-	text, length := s.text[s.pos:], 0
-	for length < len(text) && set[text[length]] {
-		length++
+	text := s.text[s.pos:]
+	rest := text
+	// Nonces and signatures are long, so it pays to test eight bytes at a time.
+	for len(rest) >= 8 && set[rest[0]]&set[rest[1]]&set[rest[2]]&set[rest[3]]&set[rest[4]]&set[rest[5]]&set[rest[6]]&set[rest[7]] != 0 {
+		rest = rest[8:]
 	}
-	s.pos += length
-	return text[:length]
+	for rest != "" && set[rest[0]] != 0 {
+		rest = rest[1:]
+	}
+	s.pos += len(text) - len(rest)
+	return text[:len(text)-len(rest)]
 }
 
 // key reads a key that starts with a letter. Such a key is also a token.
@@ -106,7 +111,7 @@ func (s *scanner) bareItem() (ok bool) {
 	case s.done():
 	case s.text[s.pos] == '"':
 		_, ok = s.string()
-	case digitBytes[s.text[s.pos]]:
+	case digitBytes[s.text[s.pos]] != 0:
 		_, ok = s.integer()
 	default:
 		_, ok = s.key()
@@ -114,23 +119,17 @@ func (s *scanner) bareItem() (ok bool) {
 	return ok
 }
 
-// appendBytes reads a byte sequence, with all of its padding or none, and appends it to buffer.
-func (s *scanner) appendBytes(buffer []byte) ([]byte, bool) {
+// byteSequence reads a byte sequence, with all of its padding or none, and returns its base64 without that.
+func (s *scanner) byteSequence() (string, bool) {
 	if !s.skip(':') {
-		return buffer, false
+		return "", false
 	}
-	text, ok := s.through(':')
-	if !ok {
-		return buffer, false
+	text := s.span(&base64Bytes)
+	padding := 0
+	for s.skip('=') {
+		padding++
 	}
-	text = text[:len(text)-1]
-	encoding := base64.RawStdEncoding
-	if strings.HasSuffix(text, "=") {
-		encoding = base64.StdEncoding
-	}
-	longer, err := encoding.AppendDecode(buffer, []byte(text))
-	// The lengths differ if the decoder skipped a line break, which a field may not have.
-	return longer, err == nil && encoding.EncodedLen(len(longer)-len(buffer)) == len(text)
+	return text, len(text)%4 != 1 && (padding == 0 || padding == -len(text)&3) && s.skip(':')
 }
 
 // params reads up to eight parameters with different names, and stores those of section 2.3 of RFC 9421 in p.

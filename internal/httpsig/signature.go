@@ -5,8 +5,8 @@
 package httpsig
 
 import (
-	"bytes"
 	"crypto"
+	"encoding/base64"
 	"errors"
 	"fmt"
 
@@ -37,6 +37,7 @@ type Signature struct {
 	// Components may be shared with other signatures, and must not be changed.
 	Components []Component
 	Params
+	// Value may be nil in the result of a [Parser], which leaves the decoding to [Signature.AppendValue].
 	Value []byte
 	// Err is why this signature cannot be checked. It does not affect the message's others.
 	Err error
@@ -44,12 +45,23 @@ type Signature struct {
 	input httpsfv.InnerList
 	// serialised, if set, stands in for input.
 	serialised string
+	// encoded, if set, stands in for Value. It is valid base64, without padding.
+	encoded string
 }
 
-// Clone returns a copy that does not depend on the [Buffer] that s was parsed into.
+// AppendValue appends the bytes of the signature to buffer.
+func (s *Signature) AppendValue(buffer []byte) []byte {
+	if s.encoded == "" {
+		return append(buffer, s.Value...)
+	}
+	buffer, _ = base64.RawStdEncoding.AppendDecode(buffer, []byte(s.encoded)) // the scanner has checked it
+	return buffer
+}
+
+// Clone returns a copy that has its Value.
 func (s *Signature) Clone() Signature {
 	clone := *s
-	clone.Value = bytes.Clone(s.Value)
+	clone.Value, clone.encoded = s.AppendValue(nil), ""
 	return clone
 }
 
@@ -156,10 +168,12 @@ func readComponents(items []httpsfv.Item) ([]Component, error) {
 func readValues(signatures []Signature, lines []string) {
 	values, err := ParseDictionary(lines)
 	for i := range signatures {
-		switch s := &signatures[i]; {
+		s := &signatures[i]
+		s.encoded = "" // of a scan that was given up
+		switch {
 		case s.Err != nil:
 		case err != nil:
-			s.Value, s.Err = nil, &dictionaryError{"Signature", err}
+			s.Err = &dictionaryError{"Signature", err}
 		default:
 			s.Err = s.readValue(values)
 		}

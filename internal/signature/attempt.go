@@ -14,7 +14,7 @@ import (
 // attempt takes the signatures of one request through the checks, one after another.
 type attempt struct {
 	fields fields
-	lines  []byte     // the signature base, but for its last line
+	buffer []byte     // for lines
 	use    replay.Use // of the nonce
 	subject
 	progress
@@ -41,9 +41,11 @@ type progress struct {
 	listed    *Signer      // the site's entry for member, if any
 
 	// The checks fill these in.
-	signer *Signer
-	key    *keys.Key
-	tried  struct { // the last key given to signedBy
+	lines      []byte // the signature base, but for its last line; nil until it is built
+	baseFailed bool
+	signer     *Signer
+	key        *keys.Key
+	tried      struct { // the last key given to signedBy
 		key       *keys.Key
 		algorithm httpsig.Algorithm // that it signed with; empty if it did not sign
 	}
@@ -51,11 +53,11 @@ type progress struct {
 }
 
 // attempts are pooled for the sake of their buffers.
-var attempts = sync.Pool{New: func() any { return &attempt{lines: make([]byte, 0, 1024)} }}
+var attempts = sync.Pool{New: func() any { return &attempt{buffer: make([]byte, 0, 1024)} }}
 
 func (a *attempt) release() {
 	a.subject, a.progress = subject{}, progress{}
-	if cap(a.lines) <= 32<<10 {
+	if cap(a.buffer) <= 32<<10 {
 		attempts.Put(a)
 	}
 }
@@ -72,6 +74,17 @@ func (s *subject) client() *address.Client {
 		s.sender, s.foundSender = s.checker.Site.Client(s.request.HTTP), true
 	}
 	return &s.sender
+}
+
+// buildLines sets a.lines, unless the request lacks something that the signature covers.
+func (a *attempt) buildLines() (err error) {
+	if a.lines != nil {
+		return nil
+	}
+	if a.lines, err = a.signature.AppendComponents(a.buffer[:0], &a.message); err == nil {
+		a.buffer = a.lines
+	}
+	return err
 }
 
 func (a *attempt) begin(index int) {
@@ -119,7 +132,7 @@ func (a *attempt) conclude() {
 }
 
 func (a *attempt) report(done int) {
-	report := Report{Result: a.result, Signature: new(a.signature.Clone()), Tried: a.key}
+	report := Report{Result: a.result, Signature: new(a.signature.Clone()), Tried: a.key, BaseFailed: a.baseFailed}
 	for _, check := range checks[:done] {
 		report.Passed = append(report.Passed, check.name)
 	}
@@ -128,8 +141,8 @@ func (a *attempt) report(done int) {
 	}
 	if a.signature.Err == nil {
 		a.receive()
-		base, err := a.signature.AppendBase(nil, &a.message)
-		report.Base, report.BaseFailed = string(base), err != nil && a.result.Failure == componentFailure(err)
+		base, _ := a.signature.AppendBase(nil, &a.message) // the error is the failure, or comes after it
+		report.Base = string(base)
 	}
 	*a.request.Reports = append(*a.request.Reports, report)
 }

@@ -24,10 +24,10 @@ var checks = []struct {
 	{"created, expires and keyid are present", (*attempt).hasParameters},
 	{"the host and the agent are covered", (*attempt).coversHostAndAgent},
 	{"the signature is current", (*attempt).current},
-	{"every covered component is in the request", (*attempt).buildsBase},
 
 	// These find out who is claimed, and whether this site would take their word.
 	{"the agent is trusted", (*attempt).agentTrusted},
+	{"every covered component is in the request", (*attempt).hasComponents},
 	{"the lifetime, nonce and components meet this site's rules", (*attempt).meetsRules},
 	{"the agent has the key", (*attempt).keyFound},
 	{"the key may be used", (*attempt).keyUsable},
@@ -105,15 +105,14 @@ func (a *attempt) current() reason.Failure {
 	return passed
 }
 
-func (a *attempt) buildsBase() reason.Failure {
+func (a *attempt) hasComponents() reason.Failure {
 	if a.checker.BodyUnseen && hasDigest(a.signature.Components) {
 		return reason.Unsupported.Because("the signature covers content-digest, but a forward-auth service does not see the body")
 	}
-	lines, err := a.signature.AppendComponents(a.lines[:0], &a.message)
-	if err != nil {
+	if err := a.buildLines(); err != nil {
+		a.baseFailed = true
 		return componentFailure(err)
 	}
-	a.lines = lines
 	return passed
 }
 

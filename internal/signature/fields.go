@@ -21,7 +21,7 @@ type fields struct {
 	signatures []httpsig.Signature
 	agents     *agentField   // nil without Signature-Agent
 	reused     *reusedFields // nil unless these very fields have verified before
-	buffer     httpsig.Buffer
+	buffer     [MaxChecked]httpsig.Signature
 }
 
 type fieldText struct{ input, signature string }
@@ -41,7 +41,7 @@ func (f *fields) parse(header http.Header) reason.Failure {
 		return passed
 	}
 	var err error
-	if f.signatures, err = parser.Parse(&f.buffer, f.text.input, f.text.signature); err != nil {
+	if f.signatures, err = parser.Parse(f.buffer[:], f.text.input, f.text.signature); err != nil {
 		return reason.Malformed.Because(err.Error())
 	}
 	if len(f.signatures) > 0 {

@@ -58,6 +58,9 @@ func (a *attempt) signedBy(key *keys.Key) bool {
 
 // algorithmUsed returns the algorithm with which key made the signature, or "" if it did not.
 func (a *attempt) algorithmUsed(key *keys.Key) httpsig.Algorithm {
+	if a.buildLines() != nil {
+		return ""
+	}
 	if m := a.knownMatch(key); m != nil {
 		return m.algorithm
 	}
@@ -65,19 +68,20 @@ func (a *attempt) algorithmUsed(key *keys.Key) httpsig.Algorithm {
 	if err != nil {
 		return ""
 	}
+	value := a.signature.AppendValue(base[len(base):])
 	public, ok := key.Public.(ed25519.PublicKey)
 	if !ok {
-		return otherAlgorithmUsed(key, a.signature, base)
+		return otherAlgorithmUsed(key, a.signature.Alg, base, value)
 	}
-	if !tables.Verify(public, base, a.signature.Value) {
+	if !tables.Verify(public, base, value) {
 		return ""
 	}
 	return httpsig.Ed25519
 }
 
-func otherAlgorithmUsed(key *keys.Key, s *httpsig.Signature, base []byte) httpsig.Algorithm {
+func otherAlgorithmUsed(key *keys.Key, stated httpsig.Algorithm, base, value []byte) httpsig.Algorithm {
 	for _, algorithm := range key.Algorithms {
-		if (s.Alg == "" || s.Alg == algorithm) && algorithm.Verify(key.Public, base, s.Value) {
+		if (stated == "" || stated == algorithm) && algorithm.Verify(key.Public, base, value) {
 			return algorithm
 		}
 	}
