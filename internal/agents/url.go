@@ -32,6 +32,7 @@ type URL struct {
 	Host string
 
 	withQuery string // empty if the URL has no query
+	wellKnown bool   // the path is WellKnownPath
 }
 
 // String returns the URL to fetch.
@@ -45,7 +46,7 @@ func (u URL) Origin() string {
 
 // Domain returns the host if the URL is the well-known one, which only the domain's operator controls.
 func (u URL) Domain() string {
-	if u.isWellKnown() {
+	if u.wellKnown {
 		return u.Host
 	}
 	return ""
@@ -53,13 +54,11 @@ func (u URL) Domain() string {
 
 // Short returns the bare origin if that stands for the URL, and else the URL.
 func (u URL) Short() string {
-	if u.isWellKnown() && u.withQuery == "" {
+	if u.wellKnown && u.withQuery == "" {
 		return u.Origin()
 	}
 	return u.String()
 }
-
-func (u URL) isWellKnown() bool { return u.ID[len(u.Origin()):] == WellKnownPath }
 
 // IsURL tells a URL from a name or a file, in options that take either.
 func IsURL(text string) bool { return strings.Contains(text, "://") }
@@ -94,7 +93,7 @@ func Parse(text string) (URL, error) {
 	if path = removeDotSegments(normalEscapes(path)); path == "" || path == "/" {
 		path = WellKnownPath
 	}
-	parsed := URL{ID: "https://" + authority + path, Host: host}
+	parsed := URL{ID: "https://" + authority + path, Host: host, wellKnown: path == WellKnownPath}
 	if u.RawQuery != "" {
 		parsed.withQuery = parsed.ID + "?" + normalEscapes(u.RawQuery)
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/http"
 	"reflect"
+	"sync/atomic"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 )
@@ -11,6 +12,8 @@ import (
 var (
 	wrapperType   = reflect.TypeFor[*caddyhttp.ResponseWriterWrapper]()
 	serverPackage = wrapperType.Elem().PkgPath()
+	// firstOfServers is a type that the server is known to use, which saves looking up its package.
+	firstOfServers atomic.Pointer[reflect.Type]
 )
 
 // OutermostWrapper returns the wrapper of the earliest handler that has wrapped w, or nil if none
@@ -32,10 +35,16 @@ func OutermostWrapper(w http.ResponseWriter) (outermost *caddyhttp.ResponseWrite
 
 // isServers reports whether a writer's type is the server's own, and not a handler's.
 func isServers(t reflect.Type) bool {
-	if t.Kind() == reflect.Pointer {
-		t = t.Elem()
+	if known := firstOfServers.Load(); known != nil && *known == t {
+		return true
 	}
-	return t.PkgPath() == serverPackage
+	if t.Kind() != reflect.Pointer || t.Elem().PkgPath() != serverPackage {
+		return false
+	}
+	if firstOfServers.Load() == nil {
+		firstOfServers.Store(new(t))
+	}
+	return true
 }
 
 func embeddedWrapper(w http.ResponseWriter) (wrapper *caddyhttp.ResponseWriterWrapper) {

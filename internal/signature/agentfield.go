@@ -20,6 +20,8 @@ type agentField struct {
 	// what their URL means.
 	ignored []string
 	failure reason.Failure
+	// small is set for a field of the size that real signers send, which is cheap to keep.
+	small bool
 }
 
 type agentMember struct {
@@ -33,12 +35,7 @@ var needsQuotes = reason.Malformed.Because(`field Signature-Agent: the member ne
 // A bot sends the same value with every request.
 var agentFields = memo.New[string, *agentField](16384)
 
-// agentFieldOf returns nil if there is no Signature-Agent.
-func agentFieldOf(lines []string) *agentField {
-	if len(lines) == 0 {
-		return nil
-	}
-	text := join(lines)
+func agentFieldOf(text string) *agentField {
 	if field := agentFields.Get(text); field != nil {
 		return field
 	}
@@ -53,7 +50,7 @@ func parseAgentField(text string) *agentField {
 	case err != nil:
 		field.failure = reason.Malformed.Because("field Signature-Agent is not a dictionary or a string: " + err.Error())
 	}
-	if len(text) <= 256 && len(field.members)+len(field.ignored) <= MaxChecked {
+	if field.small = len(text) <= 256 && len(field.members)+len(field.ignored) <= MaxChecked; field.small {
 		agentFields.Put(text, field)
 	}
 	return field

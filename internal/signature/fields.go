@@ -24,7 +24,10 @@ type fields struct {
 	buffer     [MaxChecked]httpsig.Signature
 }
 
-type fieldText struct{ input, signature string }
+type fieldText struct {
+	input, signature, agent string
+	hasAgent                bool // which may be empty
+}
 
 var parser = httpsig.NewParser(agents.Tag, MaxChecked)
 
@@ -34,18 +37,18 @@ func (f *fields) parse(header http.Header) reason.Failure {
 	if size(inputs)+size(values)+size(agents) > maxFieldBytes {
 		return reason.Malformed.Because("Signature-Input, Signature and Signature-Agent together exceed the limit of 8 KiB")
 	}
-	f.text = fieldText{join(inputs), join(values)}
-	// A signature with a nonce is seldom sent twice, so it is looked for only once it proves reusable.
-	if f.reused = nil; !strings.Contains(f.text.input, ";nonce=") && f.recall() {
-		f.signatures, f.agents = f.reused.signatures, agentFieldOf(agents)
+	f.text = fieldText{join(inputs), join(values), join(agents), len(agents) > 0}
+	if known := reused.Get(f.text.signature); known != nil && known.text == f.text {
+		f.reused, f.signatures, f.agents = known, known.signatures, known.agents
 		return passed
 	}
+	f.reused = nil
 	var err error
 	if f.signatures, err = parser.Parse(f.buffer[:], f.text.input, f.text.signature); err != nil {
 		return reason.Malformed.Because(err.Error())
 	}
-	if len(f.signatures) > 0 {
-		f.agents = agentFieldOf(agents)
+	if f.agents = nil; len(f.signatures) > 0 && f.text.hasAgent {
+		f.agents = agentFieldOf(f.text.agent)
 	}
 	return passed
 }

@@ -26,17 +26,10 @@ func TableBytes() int { return tables.Bytes() }
 
 // reusedFields are shared by the requests that repeat a verified signature.
 type reusedFields struct {
-	input      string // the Signature-Input
+	text       fieldText
+	agents     *agentField
 	signatures []httpsig.Signature
 	matches    [MaxChecked]atomic.Pointer[match]
-}
-
-// recall sets f.reused, and reports whether these very fields have verified before.
-func (f *fields) recall() bool {
-	if known := reused.Get(f.text.signature); known != nil && known.input == f.text.input {
-		f.reused = known
-	}
-	return f.reused != nil
 }
 
 // match records that a key signed a base. It belongs to the parsed fields, which fix the signature
@@ -89,7 +82,7 @@ func otherAlgorithmUsed(key *keys.Key, stated httpsig.Algorithm, base, value []b
 }
 
 func (a *attempt) knownMatch(key *keys.Key) *match {
-	if a.fields.reused == nil && (a.signer == nil || !a.reusable() || !a.fields.recall()) {
+	if a.fields.reused == nil {
 		return nil
 	}
 	m := a.fields.reused.matches[a.index].Load()
@@ -115,11 +108,11 @@ func (a *attempt) prepareForNext() {
 
 func (a *attempt) remember() {
 	f := &a.fields
-	if max(len(a.lines), len(f.text.signature)) > maxRememberedBytes || !httpsig.Small(f.text.input) {
+	if max(len(a.lines), len(f.text.signature)) > maxRememberedBytes || (f.agents != nil && !f.agents.small) || !httpsig.Small(f.text.input) {
 		return
 	}
 	if f.reused == nil {
-		f.reused = &reusedFields{input: f.text.input}
+		f.reused = &reusedFields{text: f.text, agents: f.agents}
 		for i := range f.signatures {
 			f.reused.signatures = append(f.reused.signatures, f.signatures[i].Clone())
 		}

@@ -59,7 +59,7 @@ func TestRememberedAgentFieldIsAsParsed(t *testing.T) {
 		var want agentField
 		err := want.parse(text)
 		for range 2 {
-			if got := agentFieldOf([]string{text}); !reflect.DeepEqual(got.members, want.members) || got.failure.Failed() != (err != nil) {
+			if got := agentFieldOf(text); !reflect.DeepEqual(got.members, want.members) || got.failure.Failed() != (err != nil) {
 				t.Errorf("%s: got %+v", text, got)
 			}
 		}
