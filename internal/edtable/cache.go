@@ -42,7 +42,7 @@ func (c *Cache) Credit(pub ed25519.PublicKey) {
 	}
 }
 
-// Bytes returns the size of the tables now held, the base point's included.
+// Bytes returns the size of the tables that busy keys have caused, the base point's large one included.
 func (c *Cache) Bytes() int {
 	n := c.usage.bytes()
 	if c.hasBaseTable.Load() {

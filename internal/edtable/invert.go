@@ -30,8 +30,8 @@ type integer [5]int64
 var prime = integer{limbMask - 18, limbMask, limbMask, limbMask, 127}
 
 // gcdInverse is the variable-time form of Bernstein and Yang, "Fast
-// constant-time gcd computation and modular inversion". It takes about 60%
-// as long as [fp.Inv], which would be a quarter of the work in verify.
+// constant-time gcd computation and modular inversion". It takes about half
+// as long as [fp.Inv], which would be nearly a third of the work in verify.
 func gcdInverse(z *fp.Elt) fp.Elt {
 	// Throughout, f = dz and g = ez modulo p. When g reaches zero, f is ±1.
 	f, g := prime, toInteger(*z)
@@ -65,14 +65,12 @@ func divsteps(delta int, f, g int64) (newDelta int, u, v, q, r int64) {
 		if left == 0 {
 			return delta, u, v, q, r
 		}
-		if delta > 0 {
-			delta, f, g = -delta, g, -f
-			u, v, q, r = q, r, -u, -v
-		}
-		// Clear as many low bits of g as there are steps before the next swap can
-		// come. For odd f, f(f²-2) is -1/f modulo 2⁶.
-		w := g * f * (f*f - 2) & (1<<(min(1-delta, left, 6)&63) - 1)
-		g, q, r = g+w*f, q+w*u, r+w*v
+		// Now g is odd. If delta is positive, (f, g) becomes (g, g - f), and otherwise (f, g + f).
+		// A mask decides, since the processor could not foresee a branch.
+		swap := int64(-delta) >> 63
+		delta = (delta ^ int(swap)) - int(swap)
+		g, q, r = g-swap+(f^swap), q-swap+(u^swap), r-swap+(v^swap)
+		f, u, v = f+g&swap, u+q&swap, v+r&swap
 	}
 }
 

@@ -1,6 +1,6 @@
 // Package edtable verifies Ed25519 signatures several times faster than
 // crypto/ed25519 for keys that verify often, and gives the same answer on every
-// input.
+// input. The field arithmetic is CIRCL's.
 //
 // Verification computes [S]B - [k]A, and most of its cost is doubling points.
 // With multiples of the base point B and of the key A precomputed, a few dozen
