@@ -3,7 +3,6 @@ package webbotauth_test
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -37,42 +36,20 @@ func loadedHandler(t testing.TB, handlerJSON string) (caddyhttp.MiddlewareHandle
 
 var nothing = caddyhttp.HandlerFunc(func(http.ResponseWriter, *http.Request) error { return nil })
 
-// benchmarkHandler times the handler alone. Requests are made off the clock, a few at a time, so that
-// they are in the CPU's cache as those are that a server has just read.
+// benchmarkHandler times the handler alone.
 func benchmarkHandler(b *testing.B, handlerJSON, want string, next func() *http.Request) {
 	handler, prepare := loadedHandler(b, handlerJSON)
-	var batch [16]*http.Request
-	var writers [len(batch)]*httptest.ResponseRecorder
-	run := func(n int) (perRequest []time.Duration) {
-		for done := 0; done < n; done += len(batch) {
-			for i := range batch {
-				batch[i], writers[i] = prepare(next()), httptest.NewRecorder()
-				writers[i].Header().Set("Server", "Caddy")
-			}
-			start := time.Now()
-			for i, req := range batch {
-				if err := handler.ServeHTTP(writers[i], req, nothing); err != nil {
-					b.Fatal(err)
-				}
-			}
-			perRequest = append(perRequest, time.Since(start)/time.Duration(len(batch)))
-			replacer := batch[0].Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer)
-			if got := replacer.ReplaceAll(outcome, ""); !slices.Contains(strings.Fields(got), want) {
-				b.Fatalf("got %s, want %s", got, want)
-			}
+	serve := func(w http.ResponseWriter, r *http.Request) {
+		if err := handler.ServeHTTP(w, r, nothing); err != nil {
+			b.Fatal(err)
 		}
-		return perRequest
 	}
-	run(2048) // for the key to earn its table
-	b.ResetTimer()
-	// The median leaves out the collections that the making of requests causes.
-	times := slices.Sorted(slices.Values(run(b.N)))
-	b.ReportMetric(float64(times[len(times)/2]), "ns/op")
-}
-
-// realistic has a nonce of the length that real signers send.
-func realistic(s *testbot.Signature) *testbot.Signature {
-	return s.Param("nonce", (rand.Text() + strings.Repeat("n", 86))[:86])
+	testenv.TimeRequests(b, func() *http.Request { return prepare(next()) }, serve, func(r *http.Request) {
+		replacer := r.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer)
+		if got := replacer.ReplaceAll(outcome, ""); !slices.Contains(strings.Fields(got), want) {
+			b.Fatalf("got %s, want %s", got, want)
+		}
+	})
 }
 
 // everything is the README's example, with a 500-rule robots.txt. Googlebot's addresses are stated,
@@ -93,18 +70,13 @@ func everything(b *testing.B, rules bool) string {
 	return fmt.Sprintf(`{%s, "block": ["impostors", "purpose=training"], "robots": %q, "limits": [{"who": ["*"], "rate": "100000000/s"}], "identity_headers": "X-Bot-"}`, crawlers, path)
 }
 
-const (
-	chrome    = "Mozilla/5.0 (Linux; Android 10; K) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/155.0.0.0 Mobile Safari/537.36"
-	googlebot = "Mozilla/5.0 (Linux; Android 6.0.1; Nexus 5X Build/MMB29P) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/155.0.8059.79 Mobile Safari/537.36 (compatible; Googlebot/2.1; +http://www.google.com/bot.html)"
-)
-
 // visit has the headers that this client sends, and comes from one of Googlebot's stated addresses.
 func visit(userAgent string) *http.Request {
 	req := get("http://a.test/news/2027/a-long-headline-about-the-weather?from=front")
 	req.RemoteAddr = "192.0.2.7:4711"
 	req.Header.Set("User-Agent", userAgent)
 	others := "Accept Accept-Encoding Accept-Language Cookie Referer Sec-Ch-Ua Sec-Fetch-Dest Sec-Fetch-Mode Sec-Fetch-Site"
-	if userAgent == googlebot {
+	if userAgent == testbot.Googlebot {
 		others = "Accept Accept-Encoding From If-Modified-Since"
 	}
 	for name := range strings.FieldsSeq(others) {
@@ -119,8 +91,8 @@ func BenchmarkCrawlers(b *testing.B) {
 		name, userAgent, want string
 		rules                 bool
 	}{
-		{"browser", chrome, "unsigned", false}, {"crawler", googlebot, "verified", false},
-		{"browser_with_rules", chrome, "unsigned", true}, {"crawler_with_rules", googlebot, "verified", true},
+		{"browser", testbot.Chrome, "unsigned", false}, {"crawler", testbot.Googlebot, "verified", false},
+		{"browser_with_rules", testbot.Chrome, "unsigned", true}, {"crawler_with_rules", testbot.Googlebot, "verified", true},
 	} {
 		b.Run(test.name, func(b *testing.B) {
 			req := visit(test.userAgent)
@@ -139,7 +111,7 @@ func BenchmarkHeaderRegexp(b *testing.B) {
 	if err := matcher.Provision(caddy.Context{}); err != nil {
 		b.Fatal(err)
 	}
-	req := caddyhttp.PrepareRequest(visit(chrome), caddy.NewReplacer(), nil, nil)
+	req := caddyhttp.PrepareRequest(visit(testbot.Chrome), caddy.NewReplacer(), nil, nil)
 	for b.Loop() {
 		if match, _ := matcher.MatchWithError(req); match {
 			b.Fatal("the browser matched")
@@ -158,11 +130,11 @@ func BenchmarkHandler(b *testing.B) {
 		next       func() *http.Request
 	}{
 		{"unsigned", "unsigned", func() *http.Request { return get("http://a.test/") }},
-		{"fresh", "verified", func() *http.Request { return realistic(bot.Signature()).Apply(get("http://a.test/")) }},
+		{"fresh", "verified", func() *http.Request { return bot.Signature().LongNonce().Apply(get("http://a.test/")) }},
 		{"reused", "verified", same(bot.Signature().Valid(0, time.Hour).Without("nonce"))},
-		{"forged", "bad_signature", same(realistic(forged(bot)).Valid(0, time.Hour))},
-		{"expired", "expired", same(realistic(bot.Signature()).Valid(-time.Hour, -time.Hour))},
-		{"unlisted", "unknown_agent", same(realistic(testbot.NewSignature(bot.Key, `"https://other.example"`)).Valid(0, time.Hour))},
+		{"forged", "bad_signature", same(forged(bot).LongNonce().Valid(0, time.Hour))},
+		{"expired", "expired", same(bot.Signature().LongNonce().Valid(-time.Hour, -time.Hour))},
+		{"unlisted", "unknown_agent", same(testbot.NewSignature(bot.Key, `"https://other.example"`).LongNonce().Valid(0, time.Hour))},
 	} {
 		b.Run(test.name, func(b *testing.B) { benchmarkHandler(b, trusting(bot), test.want, test.next) })
 	}
@@ -179,7 +151,7 @@ func BenchmarkAgents(b *testing.B) {
 			if i < n {
 				agents = append(agents, map[string]string{"name": fmt.Sprint("bot", i), "url": url, "keys_url": bot.URL})
 			}
-			requests[i] = realistic(testbot.NewSignature(bot.Key, `"`+url+`"`)).Valid(0, time.Hour).Param("alg", "other").Apply(get("http://a.test/"))
+			requests[i] = testbot.NewSignature(bot.Key, `"`+url+`"`).LongNonce().Valid(0, time.Hour).Param("alg", "other").Apply(get("http://a.test/"))
 		}
 		handlerJSON, turn := fmt.Sprintf(`{"agents": %s}`, testbot.Must(json.Marshal(agents))), 0
 		b.Run(fmt.Sprint(n), func(b *testing.B) {

@@ -37,6 +37,11 @@ func NewSignature(key *Key, agent string) *Signature {
 		Param("nonce", rand.Text()).Param("tag", "web-bot-auth")
 }
 
+// LongNonce sets a fresh nonce of the length that real signers send.
+func (s *Signature) LongNonce() *Signature {
+	return s.Param("nonce", (rand.Text() + strings.Repeat("n", 86))[:86])
+}
+
 // Cover adds components.
 func (s *Signature) Cover(components ...string) *Signature {
 	s.Components = append(s.Components, components...)
