@@ -36,6 +36,8 @@ type trust struct {
 	certificates clientcert.Checker
 	tokens       *useragent.Index[*tokenClaim] // nil if no bot has a token
 	sources      []source
+	// keyOwner says whose each pinned key was when the config was loaded.
+	keyOwner map[string]string
 	// someNeedNonce is set if a bot has its own NonceRequired.
 	someNeedNonce bool
 }
@@ -54,8 +56,9 @@ func newTrust(c *Config, store *Store) (*trust, error) {
 		return nil, err
 	}
 	maps.Copy(r.denied, store.denied)
-	t := &trust{roster: r, store: store}
-	t.signers = signature.Trust{Listed: map[string]*signature.Signer{}}
+	t := &trust{roster: r, store: store, keyOwner: map[string]string{}}
+	t.certificates.Version = store.fetcher.FileChanges
+	t.signers = signature.Trust{Pinned: signature.NewPinned(store.fetcher.FileChanges), Listed: map[string]*signature.Signer{}}
 	if len(t.denied) > 0 {
 		t.signers.Denies = t.denies
 	}
@@ -169,14 +172,12 @@ func (t *trust) pin(bot *Bot, load func() *keys.Set) error {
 		return nil
 	}
 	for _, key := range current() {
-		for _, other := range t.signers.Pinned {
-			same := func(k *keys.Key) bool { return k.Thumbprint == key.Thumbprint }
-			if other.Signer.Name != bot.Name && slices.ContainsFunc(other.Keys(), same) {
-				return fmt.Errorf("key %s is already pinned as %s", key.Thumbprint, other.Signer.Name)
-			}
+		if other := t.keyOwner[key.Thumbprint]; other != "" && other != bot.Name {
+			return fmt.Errorf("key %s is already pinned as %s", key.Thumbprint, other)
 		}
+		t.keyOwner[key.Thumbprint] = bot.Name
 	}
-	t.signers.Pinned = append(t.signers.Pinned, signature.Pinned{Signer: newSigner(bot), Keys: current})
+	t.signers.Pinned.Add(newSigner(bot), current)
 	return nil
 }
 

@@ -253,6 +253,13 @@ func TestKeyFileIsReadAgainInTheBackground(t *testing.T) {
 		}
 		time.Sleep(61 * time.Second)
 		expect(t, signedBy(second), "unknown_key")
+
+		// The file comes back with the very text that was last read.
+		if err := os.WriteFile(path, second.PublicPEM(), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		time.Sleep(10 * time.Minute)
+		expect(t, signedBy(second), "bot signature")
 	})
 }
 

@@ -15,6 +15,9 @@ const retryFailure = time.Minute
 // Checker is [Verify] for bots whose roots may change. It remembers its results, since a connection
 // presents the same chain with every request. The zero value trusts nobody.
 type Checker struct {
+	// Version must return another value whenever any bot's roots have changed.
+	Version func() uint64
+
 	bots    []Bot
 	roots   []func() *x509.CertPool
 	results *memo.Memo[[sha256.Size]byte, *remembered]
@@ -28,8 +31,8 @@ type Result struct {
 
 type remembered struct {
 	Result
-	roots []*x509.CertPool // with which it was found
-	until time.Time
+	version uint64 // of the roots with which it was found
+	until   time.Time
 }
 
 // Add trusts one more bot. Its roots function returns nil while it has none. Add must not be called
@@ -52,28 +55,18 @@ func (c *Checker) Check(peer []*x509.Certificate, now time.Time) Result {
 	}
 	chain := [sha256.Size]byte(hash.Sum(make([]byte, 0, sha256.Size)))
 	known := c.results.Get(chain)
-	if known == nil || now.After(known.until) || c.rootsChanged(known) {
+	if known == nil || now.After(known.until) || known.version != c.Version() {
 		known = c.check(peer, now)
 		c.results.Put(chain, known)
 	}
 	return known.Result
 }
 
-func (c *Checker) rootsChanged(known *remembered) bool {
-	for i, roots := range c.roots {
-		if roots() != known.roots[i] {
-			return true
-		}
-	}
-	return false
-}
-
 func (c *Checker) check(peer []*x509.Certificate, now time.Time) *remembered {
-	found := &remembered{until: now.Add(retryFailure)}
+	found := &remembered{version: c.Version(), until: now.Add(retryFailure)}
 	bots := make([]Bot, len(c.bots))
 	for i, bot := range c.bots {
 		bot.Roots = c.roots[i]()
-		found.roots = append(found.roots, bot.Roots)
 		if bot.Roots == nil {
 			bot.Roots = x509.NewCertPool() // since nil would mean the system's
 		}

@@ -196,12 +196,12 @@ func (e *entry[T]) admit(f *Fetcher, s *state[T], demand Demand) (next *state[T]
 func (e *entry[T]) restoreOrFetch(f *Fetcher, u *update, previous *state[T], demand Demand) {
 	s := e.restore(f, previous)
 	if s.value != nil {
-		e.finish(u, s, result{})
+		e.finish(f, u, s, result{})
 		return
 	}
 	s, admitted := e.admit(f, s, demand)
 	if !admitted {
-		e.finish(u, s, result{err: ErrBusy})
+		e.finish(f, u, s, result{err: ErrBusy})
 		return
 	}
 	e.fetchAndSave(f, u, s)
@@ -211,15 +211,18 @@ func (e *entry[T]) restoreOrFetch(f *Fetcher, u *update, previous *state[T], dem
 func (e *entry[T]) fetchAndSave(f *Fetcher, u *update, previous *state[T]) {
 	next := e.fetch(f, previous)
 	e.pool.release(e.source)
-	e.finish(u, next, result{fetched: true, err: next.err})
+	e.finish(f, u, next, result{fetched: true, err: next.err})
 	if next.err == nil && e.isStored(f) {
 		e.save(f)
 	}
 }
 
-func (e *entry[T]) finish(u *update, next *state[T], r result) {
+func (e *entry[T]) finish(f *Fetcher, u *update, next *state[T], r result) {
 	e.mu.Lock()
-	e.state.Store(next)
+	previous := e.state.Swap(next)
+	if e.isFile() && (next.value != previous.value || (next.err == nil) != (previous.err == nil)) {
+		f.fileChanges.Add(1)
+	}
 	e.running.Store(nil)
 	e.mu.Unlock()
 	e.pool.reweigh(e.source)

@@ -16,6 +16,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -62,6 +63,7 @@ type Fetcher struct {
 
 	storageProblem rate.Sometimes
 	openingFile    sync.Mutex // lets a file be read once, without holding mu
+	fileChanges    atomic.Uint64
 
 	mu     sync.Mutex
 	opened map[identity]handle
@@ -94,6 +96,10 @@ func NewFetcher(o Options) *Fetcher {
 	f.cache.once.Do(f.cache.init)
 	return f
 }
+
+// FileChanges counts the times that a file opened through f has changed, failed or recovered. What is
+// derived from many files is up to date for as long as the count stays the same.
+func (f *Fetcher) FileChanges() uint64 { return f.fileChanges.Load() }
 
 // Maintain starts the refreshes and retries that are due among the documents and pools opened
 // through f. It waits for none of them.

@@ -48,16 +48,9 @@ type Signer struct {
 	Share replay.Share
 }
 
-// Pinned are keys that prove a bot by themselves, whatever agent a request names.
-type Pinned struct {
-	Signer *Signer
-	// Keys returns the keys as they are now, since their file may change.
-	Keys func() []*keys.Key
-}
-
 // Trust says whose signatures count.
 type Trust struct {
-	Pinned []Pinned
+	Pinned *Pinned
 	// Listed is keyed by [agents.URL.ID].
 	Listed map[string]*Signer
 	// Unlisted, if set, resolves other URLs. It returns nil and no error for one that it does not know.

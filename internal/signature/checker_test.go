@@ -40,13 +40,14 @@ type fixture struct {
 	s       *testbot.Signature
 	r       *http.Request
 	lookups int
+	pins    uint64
 }
 
 func newFixture() *fixture {
 	f := &fixture{denied: map[string]bool{}, key: testbot.NewKey(), r: newRequest(""), Checker: &Checker{
 		MaxLifetime: 24 * time.Hour, ClockSkew: time.Minute, Nonce: NonceGrace, Nonces: replay.NewMemory(1000), MaxBody: 1 << 20, Bodies: &digest.Budget{},
 	}}
-	f.Listed = map[string]*Signer{}
+	f.Listed, f.Pinned = map[string]*Signer{}, NewPinned(func() uint64 { return f.pins })
 	f.Denies = func(name, agent, thumbprint string) bool {
 		return f.denied[name] || f.denied[agent] || f.denied[thumbprint]
 	}
@@ -112,7 +113,8 @@ func (f *fixture) list(name, url, set string) *Signer {
 
 func (f *fixture) pin(name, jwk string) {
 	set := testbot.Must(keys.ParseSet([]byte(jwk)))
-	f.Pinned = append(f.Pinned, Pinned{&Signer{Name: name}, func() []*keys.Key { return set.Keys }})
+	f.Pinned.Add(&Signer{Name: name}, func() []*keys.Key { return set.Keys })
+	f.pins++
 }
 
 // discover makes every unlisted URL publish key.
@@ -211,6 +213,12 @@ func TestRules(t *testing.T) {
 		{"host but no authority", "missing_component", func(f *fixture) { f.s.Components[0] = "host" }},
 		{"target-uri for authority", "verified", func(f *fixture) { f.s.Components[0] = "@target-uri" }},
 		{"covered header is gone", "missing_component", func(f *fixture) { f.s.Cover("accept") }},
+		{"covered header of an unlisted agent is gone", "unknown_agent", func(f *fixture) { f.s.Cover("accept"); clear(f.Listed) }},
+		{"covered header of a pinned kid is gone", "missing_component", func(f *fixture) {
+			clear(f.Listed)
+			f.pin("pinned", f.key.JWK(`"kid":"k"`))
+			f.s.Cover("accept").Param("keyid", "k")
+		}},
 		{"trailer", "unsupported", func(f *fixture) { f.s.CoverAs("expires;tr", "x") }},
 		{"component twice", "malformed", func(f *fixture) { f.s.Cover("@authority") }},
 		{"64 components", "verified", func(f *fixture) { f.coverHeaders(62) }},

@@ -75,6 +75,7 @@ func TestRememberedSignatureStillMeetsEveryRule(t *testing.T) {
 		"bad_signature":     func(f *fixture) { f.list("bot", botID, testbot.NewKey().JWK(`"kid":"`+f.key.Thumbprint+`"`)) },
 		"denied":            func(f *fixture) { f.denied[f.key.Thumbprint] = true },
 		"missing_component": func(f *fixture) { f.require("@path") },
+		"malformed":         func(f *fixture) { f.r.Header.Set("Signature-Agent", `"`) },
 		"replayed":          func(f *fixture) { f.Nonce = NonceOnce; f.check(describe(f.r)) },
 	} {
 		synctest.Test(t, func(t *testing.T) {

@@ -30,18 +30,16 @@ func (a *attempt) agentTrusted() reason.Failure {
 // findPinned returns the pinned key that keyid selects. Only a thumbprint is certain to mean that
 // key. A kid is a label that other signers may use too, unless the key proves to have signed.
 func (a *attempt) findPinned() (signer *Signer, found *keys.Key, certain bool) {
-	for _, pinned := range a.checker.Pinned {
-		for _, key := range pinned.Keys() {
-			hasKid := key.ID == a.signature.KeyID
-			if key.Thumbprint == a.signature.KeyID || (hasKid && a.signedBy(key)) {
-				return pinned.Signer, key, true
-			}
-			if hasKid && found == nil {
-				signer, found = pinned.Signer, key
-			}
+	candidates := a.checker.Pinned.withID(a.signature.KeyID)
+	for _, c := range candidates {
+		if c.key.Thumbprint == a.signature.KeyID || a.signedBy(c.key) {
+			return c.signer, c.key, true
 		}
 	}
-	return signer, found, false
+	if len(candidates) == 0 {
+		return nil, nil, false
+	}
+	return candidates[0].signer, candidates[0].key, false
 }
 
 func (a *attempt) resolveAgent() reason.Failure {
