@@ -19,10 +19,9 @@ const (
 
 // limit is one checked line of the limit option.
 type limit struct {
-	selector Selector
-	rate     rate
-	who      string // tells the line from the site's others, whatever its rate
-	rule     string
+	rate rate
+	who  string // tells the line from the site's others, whatever its rate
+	rule string
 }
 
 // rate allows one request for each interval, and burst of them at once.
@@ -96,10 +95,8 @@ func (r *Rules) spend(req *Request, ids []identity) Decision {
 }
 
 func (r *Rules) limitOf(id *identity) *limit {
-	for i := range r.limits {
-		if l := &r.limits[i]; l.selector.find(id) != nil {
-			return l
-		}
+	if e := r.limited.find(id); e != nil {
+		return &r.limits[e.line]
 	}
 	return nil
 }

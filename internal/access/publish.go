@@ -66,7 +66,7 @@ func (r *Rules) blockedTokens() []string {
 			admitted[robots.Key(token)] = true
 		}
 	}
-	if slices.ContainsFunc(r.block.entries, func(e entry) bool { return e.kind == byPurpose && e.value == training }) {
+	if _, blocked := r.block.first[byPurpose][training]; blocked {
 		for _, control := range trainingControls {
 			if !r.exempts(&control) {
 				tokens = append(tokens, control.token)

@@ -37,35 +37,27 @@ func newRoster(c *Config) *roster {
 		if bot.URL != "" {
 			r.nameOfAgent[bot.URL] = bot.Name
 		}
-		if first := r.byName[bot.Name]; first != nil {
-			bot = &verifier.Bot{
-				Name: bot.Name, Operator: cmp.Or(first.Operator, bot.Operator), Purpose: cmp.Or(first.Purpose, bot.Purpose),
-				UserAgents:   slices.Concat(first.UserAgents, bot.UserAgents),
-				RobotsTokens: slices.Concat(first.RobotsTokens, bot.RobotsTokens),
-			}
-		}
 		r.byName[bot.Name] = bot
 	}
 	return r
 }
 
-// selector reads the entries of an option, and refuses any that can select nothing.
-func (r *roster) selector(option string, entries []string) (Selector, *ConfigError) {
-	var s Selector
+// read adds the entries of an option's line to s, and refuses any that can select nothing.
+func (r *roster) read(s *Selector, option string, line int, entries []string) *ConfigError {
 	for _, text := range entries {
 		e, err := r.entry(option, text)
 		if err != nil {
-			return Selector{}, &ConfigError{Option: option, Entry: text, Err: err}
+			return &ConfigError{Option: option, Entry: text, Err: err}
 		}
-		e.rule = option + " " + text
-		s.entries = append(s.entries, e)
+		e.rule, e.line = option+" "+text, line
+		s.add(e)
 	}
-	return s, nil
+	return nil
 }
 
 func (r *roster) entry(option, text string) (entry, error) {
-	if text == "impostors" && (option != requireOption || r.byName[text] == nil) {
-		return entry{kind: impostors}, r.checkImpostors(option)
+	if text == impostorValue && (option != requireOption || r.byName[text] == nil) {
+		return entry{kind: impostors, value: impostorValue}, r.checkImpostors(option)
 	}
 	e, err := parseEntry(text)
 	switch {
@@ -104,10 +96,13 @@ func (r *roster) checkImpostors(option string) error {
 
 // checkLabel checks that a name, purpose or operator belongs to a bot that the option can apply to.
 func (r *roster) checkLabel(option, text string, e *entry) error {
-	known := false
-	for i := range r.all {
-		bot := &r.all[i]
-		if id := r.claimed(bot.Name, ""); e.selects(&id) {
+	bots, known := r.all, false
+	if bot := r.byName[e.value]; bot != nil && e.kind == byName {
+		bots = []verifier.Bot{*bot}
+	}
+	for i := range bots {
+		bot := &bots[i]
+		if id := (identity{name: bot.Name, operator: bot.Operator, purpose: bot.Purpose}); id.value(e.kind) == e.value {
 			if option != requireOption || hasProof(bot) {
 				return nil
 			}

@@ -29,8 +29,8 @@ type Config struct {
 	// Robots is nil without the option. It returns nil until a copy has loaded.
 	Robots func() *robots.File
 
-	// Bots are all that the handler's verifier knows, each URL normalised to its ID. UserAgents is
-	// empty for a bot that cannot be claimed here. The slice must not change afterwards.
+	// Bots are all that the handler's verifier knows, one for each name, each URL normalised to its ID.
+	// UserAgents is empty for a bot that cannot be claimed here. The slice must not change afterwards.
 	Bots []verifier.Bot
 	// Registries and Discover say whether agents that are not among Bots can verify.
 	Registries, Discover bool
@@ -99,6 +99,7 @@ type Rules struct {
 	require, block, exempt Selector
 	requireRule            string
 	limits                 []limit
+	limited                Selector // has the entries of all the limits
 	budgets                *siteBudgets
 	observe                bool
 	robots                 func() *robots.File
@@ -108,15 +109,14 @@ type Rules struct {
 // New checks a config. Its error is a [*ConfigError].
 func New(c Config) (*Rules, error) {
 	r := &Rules{bots: newRoster(&c), observe: c.Observe, robots: c.Robots}
-	var err *ConfigError
-	if r.require, err = r.bots.selector(requireOption, c.Require); err != nil {
+	if err := r.bots.read(&r.require, requireOption, 0, c.Require); err != nil {
 		return nil, err
 	}
 	r.requireRule = requireOption + " " + strings.Join(c.Require, " ")
-	if r.block, err = r.bots.selector(blockOption, c.Block); err != nil {
+	if err := r.bots.read(&r.block, blockOption, 0, c.Block); err != nil {
 		return nil, err
 	}
-	if r.exempt, err = r.bots.selector(exemptOption, c.Exempt); err != nil {
+	if err := r.bots.read(&r.exempt, exemptOption, 0, c.Exempt); err != nil {
 		return nil, err
 	}
 	for i, line := range c.Limits {
@@ -138,16 +138,15 @@ func (r *Rules) addLimit(line Limit) *ConfigError {
 	if len(line.Who) == 0 {
 		return &ConfigError{Option: limitOption, Err: errors.New("say which bots to limit, such as * for each of them")}
 	}
-	selector, configErr := r.bots.selector(limitOption, line.Who)
-	if configErr != nil {
-		return configErr
+	if err := r.bots.read(&r.limited, limitOption, len(r.limits), line.Who); err != nil {
+		return err
 	}
 	rate, err := parseRate(line.Rate)
 	if err != nil {
 		return &ConfigError{Option: limitOption, Err: err}
 	}
 	who := strings.Join(line.Who, " ")
-	r.limits = append(r.limits, limit{selector: selector, rate: rate, who: who, rule: limitOption + " " + who + " " + line.Rate})
+	r.limits = append(r.limits, limit{rate: rate, who: who, rule: limitOption + " " + who + " " + line.Rate})
 	return nil
 }
 

@@ -3,6 +3,7 @@ package access
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"strings"
@@ -345,5 +346,33 @@ func BenchmarkNew(b *testing.B) {
 	c := example(b)
 	for b.Loop() {
 		rules(b, c)
+	}
+}
+
+// The plain way to find the first entry is to try each in turn.
+func TestSelectorFindsItsFirstEntry(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	pick := func(words ...string) string { return words[random.IntN(len(words))] }
+	for range 2000 {
+		id := identity{
+			name: pick("", "a", "b"), agent: pick("", "https://a.example/keys"), purpose: pick("", "a", "b"), operator: pick("", "a", "b"),
+			impostor: random.IntN(2) == 0,
+		}
+		selecting := map[string]bool{"*": true, id.name: true, id.agent: true, "purpose=" + id.purpose: true, "operator=" + id.operator: true, "impostors": id.impostor}
+		var s Selector
+		want := -1
+		for i := range random.IntN(6) {
+			text := pick("*", "a", "b", "https://a.example/keys", "purpose=a", "purpose=b", "operator=a", "operator=b", "impostors")
+			e, _ := parseEntry(text)
+			if text == "impostors" {
+				e.kind = impostors
+			}
+			if s.add(e); want < 0 && selecting[text] {
+				want = i
+			}
+		}
+		if got := s.find(&id); (want < 0 && got != nil) || (want >= 0 && got != &s.entries[want]) {
+			t.Fatalf("for %+v, %+v gives %+v, want entry %d", id, s.entries, got, want)
+		}
 	}
 }

@@ -9,7 +9,12 @@ import (
 )
 
 // Selector picks bots. It selects a bot if any of its entries does.
-type Selector struct{ entries []entry }
+// That takes the same steps for any number of entries.
+type Selector struct {
+	entries []entry
+	// first gives the place of the first entry that has a kind and a value.
+	first [kinds]map[string]int
+}
 
 // kind is what an entry compares.
 type kind int
@@ -21,13 +26,18 @@ const (
 	byPurpose
 	byOperator
 	impostors
+	kinds
 )
+
+// impostorValue is the value of the entry that selects impostors.
+const impostorValue = "impostors"
 
 type entry struct {
 	kind     kind
 	value    string
 	hasQuery bool   // a URL was written with a query, which is no part of an agent's identity
 	rule     string // the option and the entry, as written
+	line     int    // its line's place among the limits
 }
 
 // ParseSelector reads names, URLs, purpose=<word>, operator=<name> and "*". Without entries, the
@@ -42,9 +52,19 @@ func ParseSelector(entries []string) (*Selector, error) {
 		if err != nil {
 			return nil, err
 		}
-		s.entries = append(s.entries, e)
+		s.add(e)
 	}
 	return s, nil
+}
+
+func (s *Selector) add(e entry) {
+	if s.first[e.kind] == nil {
+		s.first[e.kind] = map[string]int{}
+	}
+	if _, repeated := s.first[e.kind][e.value]; !repeated {
+		s.first[e.kind][e.value] = len(s.entries)
+	}
+	s.entries = append(s.entries, e)
 }
 
 func parseEntry(text string) (entry, error) {
@@ -89,27 +109,34 @@ func (s *Selector) Selects(v *verifier.Verdict) bool {
 
 // find returns the first entry that selects id, or nil.
 func (s *Selector) find(id *identity) *entry {
-	for i := range s.entries {
-		if e := &s.entries[i]; e.selects(id) {
-			return e
+	place := len(s.entries)
+	for k := range kinds {
+		if s.first[k] == nil {
+			continue
+		}
+		if i, ok := s.first[k][id.value(k)]; ok {
+			place = min(place, i)
 		}
 	}
-	return nil
+	if place == len(s.entries) {
+		return nil
+	}
+	return &s.entries[place]
 }
 
-func (e *entry) selects(id *identity) bool {
-	switch e.kind {
-	case byName:
-		return e.value == id.name
-	case byURL:
-		return e.value == id.agent
-	case byPurpose:
-		return e.value == id.purpose
-	case byOperator:
-		return e.value == id.operator
-	case impostors:
-		return id.impostor
-	default:
-		return true
+// value returns the value with which an entry of this kind selects id. Only "*" has an empty one.
+func (id *identity) value(k kind) string {
+	switch {
+	case k == byName:
+		return id.name
+	case k == byURL:
+		return id.agent
+	case k == byPurpose:
+		return id.purpose
+	case k == byOperator:
+		return id.operator
+	case k == impostors && id.impostor:
+		return impostorValue
 	}
+	return ""
 }
