@@ -21,16 +21,24 @@ const (
 
 // roster is the bots that one handler knows.
 type roster struct {
-	all                  []verifier.Bot
-	byName               map[string]*verifier.Bot
-	nameOfAgent          map[string]string
+	all         []verifier.Bot
+	byName      map[string]*verifier.Bot
+	nameOfAgent map[string]string
+	// provable has every label of the bots, and says whether a bot with it can be verified.
+	provable             map[label]bool
 	registries, discover bool
+}
+
+// label is a name, a purpose or an operator.
+type label struct {
+	kind  kind
+	value string
 }
 
 func newRoster(c *Config) *roster {
 	r := &roster{
 		all: c.Bots, byName: make(map[string]*verifier.Bot, len(c.Bots)), nameOfAgent: map[string]string{},
-		registries: c.Registries, discover: c.Discover,
+		provable: make(map[label]bool, 2*len(c.Bots)), registries: c.Registries, discover: c.Discover,
 	}
 	for i := range c.Bots {
 		bot := &c.Bots[i]
@@ -38,6 +46,9 @@ func newRoster(c *Config) *roster {
 			r.nameOfAgent[bot.URL] = bot.Name
 		}
 		r.byName[bot.Name] = bot
+		for _, l := range [...]label{{byName, bot.Name}, {byPurpose, bot.Purpose}, {byOperator, bot.Operator}} {
+			r.provable[l] = r.provable[l] || hasProof(bot)
+		}
 	}
 	return r
 }
@@ -96,20 +107,9 @@ func (r *roster) checkImpostors(option string) error {
 
 // checkLabel checks that a name, purpose or operator belongs to a bot that the option can apply to.
 func (r *roster) checkLabel(option, text string, e *entry) error {
-	bots, known := r.all, false
-	if bot := r.byName[e.value]; bot != nil && e.kind == byName {
-		bots = []verifier.Bot{*bot}
-	}
-	for i := range bots {
-		bot := &bots[i]
-		if id := (identity{name: bot.Name, operator: bot.Operator, purpose: bot.Purpose}); id.value(e.kind) == e.value {
-			if option != requireOption || hasProof(bot) {
-				return nil
-			}
-			known = true
-		}
-	}
-	switch {
+	switch provable, known := r.provable[label{e.kind, e.value}]; {
+	case provable, known && option != requireOption:
+		return nil
 	case known:
 		return fmt.Errorf("no request can be verified as %s, which has no key, certificate or addresses", text)
 	case e.kind == byPurpose:
@@ -124,7 +124,7 @@ func hasProof(b *verifier.Bot) bool {
 	return b.URL != "" || len(b.KeyFiles) > 0 || len(b.ClientCerts) > 0 || b.ProvableByAddress()
 }
 
-func (r *roster) unknownLabel(label, value string, of func(*verifier.Bot) string) error {
+func (r *roster) unknownLabel(noun, value string, of func(*verifier.Bot) string) error {
 	var values []string
 	for i := range r.all {
 		if v := of(&r.all[i]); v != "" {
@@ -136,7 +136,7 @@ func (r *roster) unknownLabel(label, value string, of func(*verifier.Bot) string
 		slices.Sort(values)
 		hint = "its bots have " + strings.Join(slices.Compact(values), ", ") + " (crawlers adds all the built-in bots)"
 	}
-	return fmt.Errorf("this handler has no bot with the %s %q; %s", label, value, hint)
+	return fmt.Errorf("this handler has no bot with the %s %q; %s", noun, value, hint)
 }
 
 func (r *roster) hintForName(text string) string {
