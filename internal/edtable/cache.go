@@ -8,7 +8,7 @@ import (
 )
 
 // MaxBytes bounds the memory of a [Cache]'s tables.
-const MaxBytes = 56 << 20
+const MaxBytes = 45 << 20
 
 // A Cache verifies signatures and keeps tables, [MaxBytes] at most, for the keys
 // that keep verifying. The zero value is ready, and is safe for concurrent use.

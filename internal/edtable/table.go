@@ -106,9 +106,8 @@ func (t *table) entry(row int, digit int16) *addend {
 
 // preload reads both cache lines of each entry that k needs. Nothing here waits for a result,
 // so the misses overlap, where accumulate would meet them one by one.
-//
-//go:noinline // or the compiler would drop the reads, as the result is of no use
-func (t *table) preload(k *digits) (junk byte) {
+func (t *table) preload(k *digits) {
+	var junk byte
 	rows := t.rows()
 	for pass := range t.passes {
 		for row := range rows {
@@ -116,8 +115,13 @@ func (t *table) preload(k *digits) (junk byte) {
 			junk ^= q.yPlusX[0] ^ q.xyd[fp.Size-1]
 		}
 	}
-	return junk
+	discard(junk)
 }
+
+// discard keeps the compiler from dropping the work that made its argument.
+//
+//go:noinline
+func discard(byte) {}
 
 // accumulate adds [k]P to sum. A table of several passes doubles sum between
 // them, so for such a table sum must start as the identity.

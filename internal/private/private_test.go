@@ -2,6 +2,7 @@ package private
 
 import (
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -20,8 +21,10 @@ func TestMark(t *testing.T) {
 			"Cache-Control": strings.Split(lines, "\n"), "X-Accel-Expires": {"9"}, "Surrogate-Control": {"a"},
 			"Cdn-Cache-Control": {"a"}, "Cloudflare-CDN-Cache-Control": {"a"}, "Etag": {"a"},
 		}
-		w := &Writer{ResponseWriter: &httptest.ResponseRecorder{HeaderMap: header}}
-		if w.Finish(); len(header) != 2 || header.Get("Etag") == "" || strings.Join(header["Cache-Control"], "\n") != want {
+		w := &Writer{ResponseWriter: httptest.NewRecorder()}
+		maps.Copy(w.Header(), header)
+		w.Finish()
+		if header = w.Header(); len(header) != 2 || header.Get("Etag") == "" || strings.Join(header["Cache-Control"], "\n") != want {
 			t.Errorf("%q: got %q, want %q", lines, header, want)
 		}
 	}
