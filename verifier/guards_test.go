@@ -6,6 +6,8 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/caddy-web-bot-auth/webbotauth/internal/testbot"
@@ -99,6 +101,29 @@ func TestLastMiddlewaresVerdictStands(t *testing.T) {
 	expect(t, got, "crawler address")
 	outer.Middleware(inner.Middleware(page)).ServeHTTP(httptest.NewRecorder(), newRequest(http.MethodGet, "User-Agent", "Crawler/1.0"))
 	expect(t, got, "")
+}
+
+func TestRequestsDerivedFromOneDoNotShareTheirNonces(t *testing.T) {
+	key := testbot.NewKey()
+	v := newVerifier(t, verifier.Config{Bots: []verifier.Bot{{Name: "bot", Keys: key.JWK()}}})
+	signed := func() *http.Request { return testbot.NewSignature(key, "").Apply(newRequest(http.MethodPost)) }
+	var verified atomic.Int32
+	inner := v.Middleware(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		if verifier.FromContext(r.Context()).Verified() {
+			verified.Add(1)
+		}
+	}))
+	part := signed()
+	batch := v.Middleware(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		var parts sync.WaitGroup
+		for range 4 {
+			parts.Go(func() { inner.ServeHTTP(httptest.NewRecorder(), part.Clone(r.Context())) })
+		}
+		parts.Wait()
+	}))
+	if batch.ServeHTTP(httptest.NewRecorder(), signed()); verified.Load() != 1 {
+		t.Errorf("one signature verified %d times", verified.Load())
+	}
 }
 
 func TestSignatureForAQuestionAdmitsNoOtherRequest(t *testing.T) {

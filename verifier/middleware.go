@@ -12,7 +12,7 @@ type contextKey struct{}
 // verification is what Middleware leaves in a request's context.
 type verification struct {
 	verdict Verdict
-	history *History // shared by all the handlers that the request passes
+	history History // up to this handler
 }
 
 // Middleware verifies each request, and passes it on to next with its verdict, which [FromContext]
@@ -39,12 +39,15 @@ func (v *Verifier) Middleware(next http.Handler) http.Handler {
 
 // verification returns nil for a request that has claimed nothing so far, which so costs no allocation.
 func (v *Verifier) verification(r *http.Request) *verification {
-	if earlier, again := r.Context().Value(contextKey{}).(*verification); again {
-		return &verification{v.VerifyWith(r, earlier.history), earlier.history}
-	}
+	// The history is copied. Several requests may be derived from this one, and a nonce that one of
+	// them has spent must not count as each other's own.
 	var history History
-	if verdict := v.VerifyWith(r, &history); verdict.Status() != Unsigned {
-		return &verification{verdict, new(history)}
+	earlier, again := r.Context().Value(contextKey{}).(*verification)
+	if again {
+		history = earlier.history
+	}
+	if verdict := v.VerifyWith(r, &history); again || verdict.Status() != Unsigned {
+		return &verification{verdict, history}
 	}
 	return nil
 }

@@ -17,7 +17,8 @@ import (
 func (v *Verifier) Verify(r *http.Request) Verdict { return v.VerifyWith(r, new(History)) }
 
 // History lets one request be verified several times, by one verifier or by several, without being
-// taken for a replay of itself. The zero value is ready. It must not be used for a second request.
+// taken for a replay of itself. The zero value is ready. It must not be used for a second request,
+// nor by two goroutines at once.
 type History struct{ signatures signature.History }
 
 // VerifyWith is like [Verifier.Verify], but shares history with the request's other verifications.

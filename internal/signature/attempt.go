@@ -77,14 +77,16 @@ func (s *subject) client() *address.Client {
 }
 
 // buildLines sets a.lines, unless the request lacks something that the signature covers.
-func (a *attempt) buildLines() (err error) {
+func (a *attempt) buildLines() error {
 	if a.lines != nil {
 		return nil
 	}
-	if a.lines, err = a.signature.AppendComponents(a.buffer[:0], &a.message); err == nil {
-		a.buffer = a.lines
+	lines, err := a.signature.AppendComponents(a.buffer[:0], &a.message)
+	if err != nil {
+		return err
 	}
-	return err
+	a.lines, a.buffer = lines, lines
+	return nil
 }
 
 func (a *attempt) begin(index int) {

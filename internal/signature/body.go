@@ -61,9 +61,6 @@ func (a *attempt) unspentBeforeBody() reason.Failure {
 
 func (a *attempt) checkBody(want digest.Sums, limit int64) error {
 	holder := digest.Holder{Class: a.signer.Share.Class, Agent: a.signer.Share.Name, Client: a.client().Addr}
-	if a.history.body == nil {
-		a.history.body = new(digest.Body)
-	}
 	return a.history.body.Check(a.request.HTTP, want, limit, a.checker.Bodies, holder)
 }
 

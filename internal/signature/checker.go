@@ -50,7 +50,7 @@ type Signer struct {
 
 // Trust says whose signatures count.
 type Trust struct {
-	Pinned *Pinned
+	Pinned *Pinned // is required, even if it is empty
 	// Listed is keyed by [agents.URL.ID].
 	Listed map[string]*Signer
 	// Unlisted, if set, resolves other URLs. It returns nil and no error for one that it does not know.
@@ -98,9 +98,10 @@ type Request struct {
 }
 
 // History is what one verification of a request leaves for the next. The zero value is ready.
+// What is added to a copy does not reach the original.
 type History struct {
 	nonces []replay.Nonce
-	body   *digest.Body
+	body   digest.Body
 }
 
 // Result is the outcome for one signature.

@@ -175,7 +175,7 @@ func (a *attempt) nonceNew() reason.Failure {
 	case err != nil:
 		return reason.ReplayStoreUnavailable.Because(err.Error())
 	}
-	a.history.nonces = append(a.history.nonces, a.use.Nonce)
+	a.history.nonces = append(slices.Clip(a.history.nonces), a.use.Nonce)
 	return passed
 }
 
