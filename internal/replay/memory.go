@@ -16,9 +16,10 @@ import (
 const Capacity = 4_000_000
 
 const (
-	// shardCount also sets the memory at Capacity. A Go map doubles when 7/8 full, and with 40
-	// shards each ends up about 3/4 full. More shards would mean shorter sweeps, but colder caches.
-	shardCount = 40
+	// shardCount also sets the memory at Capacity. A Go map doubles when 7/8 full, and with 320
+	// shards each ends up about 3/4 full. With fewer, a sweep or a search of the recent uses would
+	// hold a lock for longer.
+	shardCount = 320
 	// sweepRounds is how many calls of Sweep visit every shard.
 	sweepRounds = 10
 )
