@@ -100,6 +100,8 @@ func TestRefreshFailsForAFileThatItCannotUse(t *testing.T) {
 		output, err := f.adminCommand("refresh")
 		equal(t, "refresh with a damaged "+name+" fails", err != nil, true)
 		contains(t, output, name)
+		contains(t, f.log(), "file is failing")
+		equal(t, "log lines that promise to use the old "+name, f.logCount("cached_copy_used_until"), 0)
 	}
 }
 

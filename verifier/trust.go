@@ -137,10 +137,10 @@ func (t *trust) addAgent(bot *Bot) {
 }
 
 var (
-	keyFile = &fetch.Kind[keys.Set]{Noun: "key file", Limit: keys.MaxSetBytes, Parse: keys.ParsePublic}
-	caFile  = &fetch.Kind[x509.CertPool]{Noun: "CA file", Limit: pemcerts.MaxBytes, Parse: pemcerts.Parse}
+	keyFile = &fetch.Kind[keys.Set]{Noun: "key file", Limit: keys.MaxSetBytes, Parse: keys.ParsePublic, Revocable: true}
+	caFile  = &fetch.Kind[x509.CertPool]{Noun: "CA file", Limit: pemcerts.MaxBytes, Parse: pemcerts.Parse, Revocable: true}
 	// extraRootsFile adds to the system's roots.
-	extraRootsFile = &fetch.Kind[x509.CertPool]{Noun: "CA file", Limit: pemcerts.MaxBytes, Parse: pemcerts.ParseWithSystem}
+	extraRootsFile = &fetch.Kind[x509.CertPool]{Noun: "CA file", Limit: pemcerts.MaxBytes, Parse: pemcerts.ParseWithSystem, Revocable: true}
 )
 
 // readable returns nil for a file that can no longer be read, since removing a file of keys or

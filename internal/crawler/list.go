@@ -19,15 +19,15 @@ const maxStale = 7 * 24 * time.Hour
 type List = fetch.Document[address.Ranges]
 
 var (
-	fetchedList = newKind(address.ParseFetched)
-	fileList    = newKind(address.ParseFile)
+	fetchedList = newKind(address.ParseFetched, false)
+	fileList    = newKind(address.ParseFile, true)
 )
 
-func newKind(parse func([]byte) (*address.Ranges, error)) *fetch.Kind[address.Ranges] {
+func newKind(parse func([]byte) (*address.Ranges, error), revocable bool) *fetch.Kind[address.Ranges] {
 	return &fetch.Kind[address.Ranges]{
 		Noun: "addresses", Limit: MaxListBytes, Parse: parse, Skipped: (*address.Ranges).Skipped, Stored: true,
 		Accept:   func(string) string { return "application/json, text/plain;q=0.9, */*;q=0.1" },
-		MinFresh: time.Hour, DefaultFresh: time.Hour, MaxFresh: 24 * time.Hour, MaxStale: maxStale,
+		MinFresh: time.Hour, DefaultFresh: time.Hour, MaxFresh: 24 * time.Hour, MaxStale: maxStale, Revocable: revocable,
 		Redirects: 3, RedirectFix: "name that URL in addresses instead",
 	}
 }

@@ -32,6 +32,8 @@ type Kind[T any] struct {
 	MinFresh, DefaultFresh, MaxFresh time.Duration
 	// MaxStale is how long past its freshness the last good copy outlasts failures.
 	MaxStale time.Duration
+	// Revocable says that the last good copy is not relied on after a failure, so the log does not mention it.
+	Revocable bool
 
 	// Redirects is how many HTTPS redirects are followed, to public hosts or the source's own.
 	Redirects int

@@ -124,7 +124,7 @@ func (e *entry[T]) logChange(f *Fetcher, previous, next *state[T]) {
 	switch {
 	case next.err != nil && previous.err == nil:
 		fields := []slog.Attr{slog.String("error", next.err.Error())}
-		if e.kind.MaxStale != Forever && next.usable(time.Now(), e.kind.MaxStale) {
+		if !e.kind.Revocable && e.kind.MaxStale != Forever && next.usable(time.Now(), e.kind.MaxStale) {
 			fields = append(fields, slog.Time("cached_copy_used_until", next.FreshUntil.Add(e.kind.MaxStale)))
 		}
 		log(slog.LevelWarn, "is failing", fields...)
