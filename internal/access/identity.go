@@ -14,7 +14,7 @@ type identity struct {
 }
 
 func claimsBot(v *verifier.Verdict) bool {
-	return v.Method != "" || v.Claim.Name != "" || v.Claim.Agent != "" || v.Claim.Crawler != ""
+	return v.Verified() || v.Claim.Name != "" || v.Claim.Agent != "" || v.Claim.Crawler != ""
 }
 
 func verifiedIdentity(v *verifier.Verdict) identity {
@@ -39,7 +39,7 @@ func (r *roster) appendIdentities(ids []identity, v *verifier.Verdict) []identit
 	}
 	claim := &v.Claim
 	switch {
-	case v.Method != "":
+	case v.Verified():
 		ids = append(ids, verifiedIdentity(v))
 	case claim.Name != claim.Crawler:
 		ids = append(ids, r.claimed(claim.Name, claim.Agent))

@@ -80,7 +80,7 @@ func (r *Rules) spend(req *Request, ids []identity) Decision {
 	}
 	var wait time.Duration
 	switch v := req.Verdict; {
-	case v.Method == "":
+	case !v.Verified():
 		wait = r.budgets.spendClient(clientOf(req, id, l), l.rate)
 	case v.Name == "":
 		wait = r.budgets.spendAgent(holder{limit: l.who, name: v.Agent}, l.rate)

@@ -27,7 +27,7 @@ func (r *Rules) robotsRule(req *Request, ids []identity) string {
 			}
 		}
 	}
-	if v := req.Verdict; v.Method != "" || v.Claim.Crawler != "" {
+	if v := req.Verdict; v.Verified() || v.Claim.Crawler != "" {
 		return ""
 	}
 	// Any other client follows only a group that names it. A failed signature earns it no exemption.

@@ -104,7 +104,7 @@ func (s *Selector) Names() []string {
 // requests that were signed with that key set.
 func (s *Selector) Selects(v *verifier.Verdict) bool {
 	id := verifiedIdentity(v)
-	return v.Method != "" && s.find(&id) != nil
+	return v.Verified() && s.find(&id) != nil
 }
 
 // find returns the first entry that selects id, or nil.

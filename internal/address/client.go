@@ -36,7 +36,7 @@ type Proxies struct {
 
 // Peer returns the address at the other end of the connection. It is invalid for a Unix socket.
 func Peer(r *http.Request) netip.Addr {
-	// These are the calls that Caddy has just made, so they cost less than a ParseAddrPort would.
+	// Caddy has just run these two functions, so unlike ParseAddrPort they are in the CPU's cache.
 	host, _, _ := net.SplitHostPort(r.RemoteAddr)
 	peer, _ := netip.ParseAddr(host)
 	return plain(peer)

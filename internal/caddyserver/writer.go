@@ -12,8 +12,8 @@ import (
 var (
 	wrapperType   = reflect.TypeFor[*caddyhttp.ResponseWriterWrapper]()
 	serverPackage = wrapperType.Elem().PkgPath()
-	// firstOfServers is a type that the server is known to use, which saves looking up its package.
-	firstOfServers atomic.Pointer[reflect.Type]
+	// knownServerWriter is a type that the server is known to use, which saves looking up its package.
+	knownServerWriter atomic.Pointer[reflect.Type]
 )
 
 // OutermostWrapper returns the wrapper of the earliest handler that has wrapped w, or nil if none
@@ -26,23 +26,23 @@ func OutermostWrapper(w http.ResponseWriter) (outermost *caddyhttp.ResponseWrite
 		if !ok {
 			return outermost
 		}
-		if !isServers(reflect.TypeOf(w)) {
+		if !isServerWriter(reflect.TypeOf(w)) {
 			outermost = cmp.Or(embeddedWrapper(w), outermost)
 		}
 		w = wrapper.Unwrap()
 	}
 }
 
-// isServers reports whether a writer's type is the server's own, and not a handler's.
-func isServers(t reflect.Type) bool {
-	if known := firstOfServers.Load(); known != nil && *known == t {
+// isServerWriter reports whether a writer's type is the server's own, and not a handler's.
+func isServerWriter(t reflect.Type) bool {
+	if known := knownServerWriter.Load(); known != nil && *known == t {
 		return true
 	}
 	if t.Kind() != reflect.Pointer || t.Elem().PkgPath() != serverPackage {
 		return false
 	}
-	if firstOfServers.Load() == nil {
-		firstOfServers.Store(new(t))
+	if knownServerWriter.Load() == nil {
+		knownServerWriter.Store(new(t))
 	}
 	return true
 }

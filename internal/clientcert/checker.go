@@ -15,7 +15,7 @@ const retryFailure = time.Minute
 // Checker is [Verify] for bots whose roots may change. It remembers its results, since a connection
 // presents the same chain with every request. The zero value trusts nobody.
 type Checker struct {
-	// Version must return another value whenever any bot's roots have changed.
+	// Version is required once there is a bot. It must return another value whenever any bot's roots have changed.
 	Version func() uint64
 
 	bots    []Bot

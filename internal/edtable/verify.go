@@ -92,7 +92,7 @@ func (p *point) setSum(minusA *table, k *[32]byte, b *table, s *[32]byte) {
 	minusA.preload(&kDigits)
 	b.preload(&sDigits)
 	*p = point{}
-	p.y, p.z = one, one
+	p.y, p.z = one, one // This is the identity, without the room for a copy on the stack.
 	minusA.accumulate(p, &kDigits)
 	b.accumulate(p, &sDigits)
 }
