@@ -17,19 +17,21 @@ func traffic(keys int) []signed {
 	return all
 }
 
+func standard(key *Key, msg, sig []byte) bool { return ed25519.Verify(key.id[:], msg, sig) }
+
 // warm returns a cache that has verified so many signatures from inputs.
 func warm(inputs []signed, signatures int) *Cache {
 	c := new(Cache)
 	for i := range signatures {
 		in := inputs[i%len(inputs)]
-		c.accept(in.pub, in.msg, in.sig)
+		c.accept(in.key, in.msg, in.sig)
 	}
 	return c
 }
 
 // benchmarkVerify reports the time as a fraction of ed25519.Verify's too. The
 // two alternate, so that a busy machine slows both alike.
-func benchmarkVerify(b *testing.B, f func(ed25519.PublicKey, []byte, []byte) bool, inputs []signed, want bool) {
+func benchmarkVerify(b *testing.B, f func(*Key, []byte, []byte) bool, inputs []signed, want bool) {
 	b.ReportAllocs()
 	const stdEvery, stdBatch = 512, 32
 	var std time.Duration
@@ -40,13 +42,13 @@ func benchmarkVerify(b *testing.B, f func(ed25519.PublicKey, []byte, []byte) boo
 			start := time.Now()
 			for range stdBatch {
 				in := inputs[stdRuns%len(inputs)]
-				ed25519.Verify(in.pub, in.msg, in.sig)
+				standard(in.key, in.msg, in.sig)
 				stdRuns++
 			}
 			std += time.Since(start)
 			b.StartTimer()
 		}
-		if in := inputs[i%len(inputs)]; f(in.pub, in.msg, in.sig) != want {
+		if in := inputs[i%len(inputs)]; f(in.key, in.msg, in.sig) != want {
 			b.Fatalf("signature %d: want %v", i, want)
 		}
 	}
@@ -55,7 +57,7 @@ func benchmarkVerify(b *testing.B, f func(ed25519.PublicKey, []byte, []byte) boo
 
 func BenchmarkVerify(b *testing.B) {
 	b.Run("std", func(b *testing.B) {
-		benchmarkVerify(b, ed25519.Verify, traffic(1), true)
+		benchmarkVerify(b, standard, traffic(1), true)
 	})
 	b.Run("hot", func(b *testing.B) {
 		inputs := traffic(1)
@@ -76,11 +78,11 @@ func BenchmarkVerify(b *testing.B) {
 	b.Run("wasted-tables", func(b *testing.B) {
 		baseTable()
 		c := new(Cache)
-		benchmarkVerify(b, func(pub ed25519.PublicKey, msg, sig []byte) bool {
+		benchmarkVerify(b, func(key *Key, msg, sig []byte) bool {
 			if c.Bytes() > 0 {
 				c = new(Cache)
 			}
-			return c.accept(pub, msg, sig)
+			return c.accept(key, msg, sig)
 		}, traffic(1), true)
 	})
 	b.Run("1000-keys", func(b *testing.B) {
@@ -90,12 +92,12 @@ func BenchmarkVerify(b *testing.B) {
 }
 
 func BenchmarkBuild(b *testing.B) {
-	pub := sign(testKey(0), 0).pub
+	key := sign(testKey(0), 0).key
 	for _, s := range layouts {
 		b.Run(s.name(), func(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
-				newKeyTable(pub, s)
+				newTable(key.minusA, s)
 			}
 		})
 	}
@@ -108,12 +110,16 @@ func BenchmarkParallel(b *testing.B) {
 		b.Run(fmt.Sprint("keys=", keys), func(b *testing.B) {
 			s := newSimulation()
 			s.rounds(wideThreshold, 0, keys)
+			var all []*Key
+			for i := range keys {
+				all = append(all, numbered(i))
+			}
 			b.ReportAllocs()
 			b.ResetTimer()
 			b.RunParallel(func(pb *testing.PB) {
 				for i := 0; pb.Next(); i++ {
-					s.table(new(idOf(i % keys))[:])
-					s.count(idOf(i%keys), s.now)
+					s.table(all[i%keys])
+					s.count(all[i%keys], s.now)
 				}
 			})
 		})

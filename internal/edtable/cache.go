@@ -18,27 +18,26 @@ type Cache struct {
 	hasBaseTable atomic.Bool
 }
 
-// Verify reports whether sig is pub's signature of msg, exactly as
-// [ed25519.Verify] does. Like that function, it panics unless pub is 32 bytes.
-func (c *Cache) Verify(pub ed25519.PublicKey, msg, sig []byte) bool {
-	if fips140.Enabled() || len(pub) != ed25519.PublicKeySize {
-		return ed25519.Verify(pub, msg, sig)
+// Verify reports whether sig is key's signature of msg, exactly as [ed25519.Verify] does.
+func (c *Cache) Verify(key *Key, msg, sig []byte) bool {
+	if fips140.Enabled() {
+		return ed25519.Verify(key.id[:], msg, sig)
 	}
-	return verify(c.usage.table(pub), pub, msg, sig)
+	return verify(key, c.usage.table(key), msg, sig)
 }
 
-// Credit counts a signature by pub that the caller has accepted, and may build
+// Credit counts a signature by key that the caller has accepted, and may build
 // the key a table. Nothing else changes the cache, so neither a forgery nor a
 // replay leaves a trace in it.
-func (c *Cache) Credit(pub ed25519.PublicKey) {
+func (c *Cache) Credit(key *Key) {
 	if fips140.Enabled() {
 		return
 	}
-	if s := c.usage.count(keyID(pub), time.Now()); s != nil {
+	if s := c.usage.count(key, time.Now()); s != nil {
 		// Other requests carry on as before until both tables are ready.
 		baseTable()
 		c.hasBaseTable.Store(true)
-		s.table.Store(newKeyTable(pub, s.layout))
+		s.table.Store(newTable(key.minusA, s.layout))
 	}
 }
 

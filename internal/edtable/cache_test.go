@@ -16,7 +16,7 @@ import (
 func repeat(t *testing.T, c *Cache, in signed, n int, want bool) {
 	t.Helper()
 	for range n {
-		if c.accept(in.pub, in.msg, in.sig) != want {
+		if c.accept(in.key, in.msg, in.sig) != want {
 			t.Errorf("Verify = %v, want %v", !want, want)
 			return
 		}
@@ -64,7 +64,7 @@ func TestHotKeyUsesItsTable(t *testing.T) {
 	needTables(t)
 	in, other := sign(testKey(0), 0), sign(testKey(1), 0)
 	c := warm([]signed{in}, compactThreshold)
-	c.usage.key(keyID(in.pub)).slots[compact].Load().table.Store(newKeyTable(other.pub, compactLayout))
+	c.usage.find(in.key).slots[compact].Load().table.Store(newTable(other.key.minusA, compactLayout))
 	repeat(t, c, in, 1, false)
 }
 
@@ -93,17 +93,36 @@ func TestForgeriesLeaveNoTrace(t *testing.T) {
 	})
 }
 
+// A refetch makes a new Key of the same encoding, and a Key may outlive the count that it remembers.
+func TestEqualKeysShareATableAndEarnItAgain(t *testing.T) {
+	needTables(t)
+	var c Cache
+	in, refetched := sign(testKey(0), 0), sign(testKey(0), 1)
+	for range 2 {
+		repeat(t, &c, in, compactThreshold/2, true)
+		repeat(t, &c, refetched, compactThreshold/2, true)
+		expectTables(t, &c, baseLayout, compactLayout)
+		if table := c.usage.table(in.key); table == nil || table != c.usage.table(refetched.key) {
+			t.Error("the keys do not share a table")
+		}
+		c.usage.decay(64)
+		if c.usage.table(in.key) != nil {
+			t.Error("a forgotten key has kept its table")
+		}
+	}
+}
+
 func TestSteadyKeyKeepsItsTable(t *testing.T) {
 	needTables(t)
 	synctest.Test(t, func(t *testing.T) {
 		in := sign(testKey(0), 0)
 		c := warm([]signed{in}, compactThreshold)
-		before := c.usage.table(in.pub)
+		before := c.usage.table(in.key)
 		for range 100 {
 			time.Sleep(halfLife / 2)
 			repeat(t, c, in, 1, true)
 		}
-		if before == nil || c.usage.table(in.pub) != before {
+		if before == nil || c.usage.table(in.key) != before {
 			t.Error("the table was dropped or rebuilt")
 		}
 	})
@@ -128,8 +147,8 @@ func TestVerifyWithATableDoesNotAllocate(t *testing.T) {
 		c := warm([]signed{in}, signatures)
 		allocs := testing.AllocsPerRun(20, func() {
 			// These copies would be allocated if Verify let its arguments escape.
-			pub, msg, sig := [32]byte(in.pub), [330]byte(in.msg), [64]byte(in.sig)
-			c.Verify(pub[:], msg[:], sig[:])
+			msg, sig := [330]byte(in.msg), [64]byte(in.sig)
+			c.Verify(in.key, msg[:], sig[:])
 		})
 		if allocs != 0 {
 			t.Errorf("after %d signatures: %v allocations, want none", signatures, allocs)

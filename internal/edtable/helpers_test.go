@@ -27,7 +27,7 @@ var (
 
 // signed is one input to Verify.
 type signed struct {
-	pub      ed25519.PublicKey
+	key      *Key
 	msg, sig []byte
 }
 
@@ -41,12 +41,12 @@ func testKey(n int) ed25519.PrivateKey {
 func sign(key ed25519.PrivateKey, n int) signed {
 	msg := make([]byte, 330)
 	binary.LittleEndian.PutUint64(msg, uint64(n))
-	return signed{ed25519.PublicKey(key[ed25519.SeedSize:]), msg, ed25519.Sign(key, msg)}
+	return signed{NewKey(ed25519.PublicKey(key[ed25519.SeedSize:])), msg, ed25519.Sign(key, msg)}
 }
 
 // forged keeps the signature well formed, so that no early check rejects it.
 func (s signed) forged() signed {
-	return signed{s.pub, append([]byte{'!'}, s.msg...), s.sig}
+	return signed{s.key, append([]byte{'!'}, s.msg...), s.sig}
 }
 
 func must[T *edwards25519.Point | *edwards25519.Scalar | *field.Element](v T, err error) T {
@@ -81,10 +81,10 @@ func fromLittleEndian(b []byte) *big.Int {
 }
 
 // accept is a caller that credits every valid signature.
-func (c *Cache) accept(pub ed25519.PublicKey, msg, sig []byte) bool {
-	valid := c.Verify(pub, msg, sig)
+func (c *Cache) accept(key *Key, msg, sig []byte) bool {
+	valid := c.Verify(key, msg, sig)
 	if valid {
-		c.Credit(pub)
+		c.Credit(key)
 	}
 	return valid
 }

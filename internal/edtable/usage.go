@@ -38,6 +38,8 @@ type keyUsage struct {
 	total  atomic.Uint64 // since the key was first counted
 	recent atomic.Uint64 // the same count, decayed; the key is forgotten at zero
 	slots  [len(tiers)]atomic.Pointer[slot]
+
+	forgotten atomic.Bool
 }
 
 // A slot is room for one table. It is handed out empty, so that the table can be
@@ -58,15 +60,23 @@ type usage struct {
 	holders [len(tiers)][]*keyUsage // the keys with a slot in each tier
 }
 
-func (u *usage) key(id keyID) *keyUsage {
-	value, _ := u.keys.Load(id)
-	key, _ := value.(*keyUsage)
+// find returns nil for a key that is not counted.
+func (u *usage) find(k *Key) *keyUsage {
+	if key := k.usage.Load(); key != nil && !key.forgotten.Load() {
+		return key
+	}
+	value, found := u.keys.Load(k.id)
+	if !found {
+		return nil
+	}
+	key := value.(*keyUsage)
+	k.usage.Store(key)
 	return key
 }
 
 // table returns the key's fastest table, or nil if it has none.
-func (u *usage) table(pub ed25519.PublicKey) *table {
-	key := u.key(keyID(pub))
+func (u *usage) table(k *Key) *table {
+	key := u.find(k)
 	if key == nil {
 		return nil
 	}
@@ -80,14 +90,14 @@ func (u *usage) table(pub ed25519.PublicKey) *table {
 
 // count records a valid signature. If that earns the key a slot, count returns it
 // for the caller to fill.
-func (u *usage) count(id keyID, now time.Time) *slot {
+func (u *usage) count(k *Key, now time.Time) *slot {
 	decayed := u.decayed.Load()
 	if halvings := (now.UnixNano() - decayed) / int64(halfLife); halvings != 0 && u.decayed.CompareAndSwap(decayed, now.UnixNano()) {
 		u.decay(uint(max(0, halvings))) // it is negative if the clock was set back
 	}
-	key := u.key(id)
+	key := u.find(k)
 	if key == nil {
-		key = u.add(id)
+		key = u.add(k.id)
 	}
 	key.recent.Add(1)
 	total := key.total.Add(1)
@@ -98,7 +108,7 @@ func (u *usage) count(id keyID, now time.Time) *slot {
 		if total%t.threshold != 0 {
 			continue
 		}
-		if s := u.newSlot(i, id, key); s != nil {
+		if s := u.newSlot(i, key); s != nil {
 			return s
 		}
 	}
@@ -120,11 +130,11 @@ func (u *usage) add(id keyID) *keyUsage {
 }
 
 // newSlot gives the key a slot in a tier, or returns nil if it is to have none.
-func (u *usage) newSlot(tier int, id keyID, key *keyUsage) *slot {
+func (u *usage) newSlot(tier int, key *keyUsage) *slot {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	// Another request may have got the key its slot, or have had the key forgotten.
-	if key.slots[tier].Load() != nil || u.key(id) != key || !u.makeRoom(tier, key.recent.Load()) {
+	if key.slots[tier].Load() != nil || key.forgotten.Load() || !u.makeRoom(tier, key.recent.Load()) {
 		return nil
 	}
 	s := &slot{layout: tiers[tier].layout}
@@ -167,6 +177,7 @@ func (u *usage) decay(halvings uint) {
 		if recent > 0 {
 			continue
 		}
+		key.forgotten.Store(true)
 		u.keys.Delete(id)
 		u.size.Add(-1)
 		for tier := range tiers {

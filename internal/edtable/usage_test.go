@@ -18,16 +18,18 @@ type simulation struct {
 
 func newSimulation() *simulation { return &simulation{now: time.Unix(0, 0)} }
 
-func idOf(key int) (id keyID) {
-	binary.LittleEndian.PutUint64(id[:], uint64(key))
-	return id
+// numbered returns a key that can be counted, but is no point.
+func numbered(n int) *Key {
+	key := new(Key)
+	binary.LittleEndian.PutUint64(key.id[:], uint64(n))
+	return key
 }
 
 // rounds credits the keys in [from, to) in turn, n times over.
 func (s *simulation) rounds(n, from, to int) {
 	for range n {
 		for key := from; key < to; key++ {
-			if slot := s.count(idOf(key), s.now); slot != nil {
+			if slot := s.count(numbered(key), s.now); slot != nil {
 				s.builds++
 				slot.table.Store(&table{layout: slot.layout})
 			}
@@ -40,7 +42,7 @@ func (s *simulation) expect(t *testing.T, tier, from, to, want int) {
 	t.Helper()
 	got := 0
 	for key := from; key < to; key++ {
-		if table := s.table(new(idOf(key))[:]); table != nil && table.layout == tiers[tier].layout {
+		if table := s.table(numbered(key)); table != nil && table.layout == tiers[tier].layout {
 			got++
 		}
 	}
@@ -117,7 +119,7 @@ func TestRareKeyEarnsNothing(t *testing.T) {
 func TestCompactTableServesWhileWideIsBuilt(t *testing.T) {
 	s := newSimulation()
 	s.rounds(wideThreshold-1, 0, 1)
-	if s.count(idOf(0), s.now) == nil {
+	if s.count(numbered(0), s.now) == nil {
 		t.Fatal("no wide slot granted")
 	}
 	s.expect(t, compact, 0, 1, 1)
@@ -140,8 +142,8 @@ func TestConcurrentCountsLeakNoSlot(t *testing.T) {
 		running.Go(func() {
 			for i := range 40_000 {
 				now := time.Unix(int64(i/100), 0)
-				u.count(idOf(i%20+i/5000*20), now)
-				u.count(idOf(-i), now)
+				u.count(numbered(i%20+i/5000*20), now)
+				u.count(numbered(-i), now)
 			}
 		})
 	}

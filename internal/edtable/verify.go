@@ -14,6 +14,7 @@ import (
 	"crypto/ed25519"
 	"crypto/sha512"
 	"sync"
+	"sync/atomic"
 
 	"filippo.io/edwards25519"
 	fp "github.com/cloudflare/circl/math/fp25519"
@@ -32,23 +33,41 @@ func newBaseTable(l layout) *table {
 	return newTable(b, l)
 }
 
-// newKeyTable returns the table of -A, or nil if pub does not encode a point A. Like
-// crypto/ed25519, it accepts points of any order.
-func newKeyTable(pub ed25519.PublicKey, l layout) *table {
+// A Key is a decoded public key, for use with one [Cache]. Keys with the same encoding share
+// their tables.
+type Key struct {
+	id     keyID
+	minusA addend
+	usage  atomic.Pointer[keyUsage] // where the cache last had its tables, which saves a search
+}
+
+// NewKey returns nil unless pub encodes a point. Like crypto/ed25519, it accepts points of any order.
+func NewKey(pub ed25519.PublicKey) *Key {
+	if len(pub) != ed25519.PublicKeySize {
+		return nil
+	}
 	negated := [32]byte(pub)
 	negated[31] ^= signBit
 	minusA, ok := decode(negated)
 	if !ok {
 		return nil
 	}
-	return newTable(minusA, l)
+	return &Key{id: keyID(pub), minusA: minusA}
+}
+
+// HasSmallOrder reports whether the key is one of the eight points for which anyone can sign.
+func (k *Key) HasSmallOrder() bool {
+	p := identity()
+	p.add(&k.minusA, false)
+	p.double(3)
+	return fp.IsZero(&p.x) // Among the multiples of eight, only the identity has this x.
 }
 
 // verify is RFC 8032, Section 5.1.7, with the choices crypto/ed25519 makes: S
 // must be canonical, the key is hashed as given, k is reduced before it
 // multiplies A, the cofactor is not cleared, and R is compared as bytes.
 // keyTable is that of -A, or nil if the key has none.
-func verify(keyTable *table, pub ed25519.PublicKey, msg, sig []byte) bool {
+func verify(key *Key, keyTable *table, msg, sig []byte) bool {
 	if len(sig) != ed25519.SignatureSize {
 		return false
 	}
@@ -58,13 +77,10 @@ func verify(keyTable *table, pub ed25519.PublicKey, msg, sig []byte) bool {
 	}
 	base := baseTable
 	if keyTable == nil {
-		keyTable, base = newKeyTable(pub, oneUseLayout), smallBaseTable
-	}
-	if keyTable == nil {
-		return false
+		keyTable, base = newTable(key.minusA, oneUseLayout), smallBaseTable
 	}
 	var k [32]byte
-	challenge(&k, r, pub, msg)
+	challenge(&k, r, key.id[:], msg)
 	return sumEncodesTo(r, keyTable, &k, base(), s)
 }
 

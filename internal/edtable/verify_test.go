@@ -58,13 +58,17 @@ func signRaw(a, r *edwards25519.Scalar, pub, encodedR, msg []byte) []byte {
 type judge struct {
 	t      *testing.T
 	pub    ed25519.PublicKey
+	key    *Key // nil if pub is not a point
 	tables []*table
 }
 
 func newJudge(t *testing.T, pub []byte, layouts ...layout) judge {
-	j := judge{t: t, pub: pub, tables: []*table{nil}}
+	j := judge{t: t, pub: pub, key: NewKey(pub), tables: []*table{nil}}
+	if j.key == nil {
+		return j
+	}
 	for _, s := range layouts {
-		j.tables = append(j.tables, newKeyTable(pub, s))
+		j.tables = append(j.tables, newTable(j.key.minusA, s))
 	}
 	return j
 }
@@ -74,7 +78,7 @@ func (j judge) verdict(msg, sig []byte) bool {
 	j.t.Helper()
 	want := ed25519.Verify(j.pub, msg, sig)
 	for i, table := range j.tables {
-		if got := verify(table, j.pub, msg, sig); got != want {
+		if got := j.key != nil && verify(j.key, table, msg, sig); got != want {
 			j.t.Fatalf("table %d says %v, crypto/ed25519 says %v\npub %x\nmsg %x\nsig %x", i, got, want, j.pub, msg, sig)
 		}
 	}
@@ -98,7 +102,7 @@ func TestHonestSignatures(t *testing.T) {
 
 func TestDamagedSignatures(t *testing.T) {
 	in := sign(testKey(0), 0)
-	j := newJudge(t, in.pub, compactLayout, wideLayout)
+	j := newJudge(t, in.key.id[:], compactLayout, wideLayout)
 	var damaged [][]byte
 	for bit := range 8 * len(in.sig) {
 		sig := slices.Clone(in.sig)
@@ -182,6 +186,18 @@ func TestSmallOrder(t *testing.T) {
 	}
 }
 
+func TestOnlyTorsionPointsHaveSmallOrder(t *testing.T) {
+	rng := newRand()
+	for i, pub := range smallOrderEncodings() {
+		if !NewKey(pub).HasSmallOrder() {
+			t.Errorf("%x is taken to have large order", pub)
+		}
+		if mixed := withTorsion(randomScalar(rng), i); NewKey(mixed).HasSmallOrder() {
+			t.Errorf("%x is taken to have small order", mixed)
+		}
+	}
+}
+
 // The identity as a key accepts ([S]B, S), which lets a test choose S.
 func TestExtremeS(t *testing.T) {
 	j := newJudge(t, torsion[0].Bytes(), compactLayout)
@@ -206,7 +222,7 @@ func TestUnreducedKeys(t *testing.T) {
 
 func FuzzVerify(f *testing.F) {
 	in := sign(testKey(0), 0)
-	f.Add([]byte(in.pub), in.msg, in.sig, byte(0), byte(0), true)
+	f.Add(in.key.id[:], in.msg, in.sig, byte(0), byte(0), true)
 	for i, enc := range smallOrderEncodings() {
 		f.Add(enc, []byte{}, slices.Concat(enc, make([]byte, 32)), byte(i), byte(i/2), false)
 	}

@@ -10,9 +10,9 @@ import (
 	"fmt"
 	"time"
 
-	"filippo.io/edwards25519"
 	"github.com/go-jose/go-jose/v4"
 
+	"github.com/caddy-web-bot-auth/webbotauth/internal/edtable"
 	"github.com/caddy-web-bot-auth/webbotauth/internal/httpsig"
 )
 
@@ -22,6 +22,8 @@ const minRSABits, maxRSABits = 2048, 8192
 // Key is a usable public key. It does not change once it is in a [Set].
 type Key struct {
 	Public crypto.PublicKey
+	// Ed25519 is Public in the form that verifies fastest, or nil for a key of another type.
+	Ed25519 *edtable.Key
 	// Thumbprint is computed from the key (RFC 7638). ID is the kid that its publisher chose.
 	Thumbprint, ID string
 	// Algorithms has two entries only for an RSA key that does not name its own.
@@ -36,24 +38,28 @@ func New(public crypto.PublicKey) (*Key, error) {
 	if algorithms == nil {
 		return nil, errors.New("the key is not Ed25519, P-256, P-384 or RSA")
 	}
-	if err := checkStrength(public); err != nil {
+	key := &Key{Public: public, Algorithms: algorithms}
+	if public, ok := public.(ed25519.PublicKey); ok {
+		key.Ed25519 = edtable.NewKey(public)
+	}
+	if err := key.checkStrength(); err != nil {
 		return nil, err
 	}
 	sum, err := (&jose.JSONWebKey{Key: public}).Thumbprint(crypto.SHA256)
 	if err != nil {
 		return nil, err
 	}
-	return &Key{Public: public, Thumbprint: base64.RawURLEncoding.EncodeToString(sum), Algorithms: algorithms}, nil
+	key.Thumbprint = base64.RawURLEncoding.EncodeToString(sum)
+	return key, nil
 }
 
-func checkStrength(public crypto.PublicKey) error {
-	switch key := public.(type) {
+func (k *Key) checkStrength() error {
+	switch key := k.Public.(type) {
 	case ed25519.PublicKey:
-		point, err := new(edwards25519.Point).SetBytes(key)
-		if err != nil {
+		if k.Ed25519 == nil {
 			return errors.New("the Ed25519 key is not a point on the curve")
 		}
-		if point.MultByCofactor(point).Equal(edwards25519.NewIdentityPoint()) == 1 {
+		if k.Ed25519.HasSmallOrder() {
 			return errors.New("the Ed25519 key has small order, so anyone can sign for it")
 		}
 	case *rsa.PublicKey:

@@ -2,7 +2,6 @@ package signature
 
 import (
 	"bytes"
-	"crypto/ed25519"
 	"slices"
 	"sync/atomic"
 
@@ -62,11 +61,10 @@ func (a *attempt) algorithmUsed(key *keys.Key) httpsig.Algorithm {
 		return ""
 	}
 	value := a.signature.AppendValue(base[len(base):])
-	public, ok := key.Public.(ed25519.PublicKey)
-	if !ok {
+	if key.Ed25519 == nil {
 		return otherAlgorithmUsed(key, a.signature.Alg, base, value)
 	}
-	if !tables.Verify(public, base, value) {
+	if !tables.Verify(key.Ed25519, base, value) {
 		return ""
 	}
 	return httpsig.Ed25519
@@ -98,8 +96,8 @@ func (a *attempt) prepareForNext() {
 	if a.knownMatch(a.key) != nil {
 		return
 	}
-	if public, ok := a.key.Public.(ed25519.PublicKey); ok {
-		tables.Credit(public)
+	if a.key.Ed25519 != nil {
+		tables.Credit(a.key.Ed25519)
 	}
 	if a.reusable() {
 		a.remember()
