@@ -97,7 +97,7 @@ func BenchmarkBuild(b *testing.B) {
 		b.Run(s.name(), func(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
-				newTable(key.minusA, s)
+				newTable(&key.minusA, s)
 			}
 		})
 	}

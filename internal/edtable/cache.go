@@ -37,7 +37,7 @@ func (c *Cache) Credit(key *Key) {
 		// Other requests carry on as before until both tables are ready.
 		baseTable()
 		c.hasBaseTable.Store(true)
-		s.table.Store(newTable(key.minusA, s.layout))
+		s.table.Store(newTable(&key.minusA, s.layout))
 	}
 }
 

@@ -64,7 +64,7 @@ func TestHotKeyUsesItsTable(t *testing.T) {
 	needTables(t)
 	in, other := sign(testKey(0), 0), sign(testKey(1), 0)
 	c := warm([]signed{in}, compactThreshold)
-	c.usage.find(in.key).slots[compact].Load().table.Store(newTable(other.key.minusA, compactLayout))
+	c.usage.find(in.key).slots[compact].Load().table.Store(newTable(&other.key.minusA, compactLayout))
 	repeat(t, c, in, 1, false)
 }
 

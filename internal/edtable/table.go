@@ -39,9 +39,9 @@ type table struct {
 	multiples []addend
 }
 
-func newTable(p addend, l layout) *table {
+func newTable(p *addend, l layout) *table {
 	t := &table{l, make([]addend, l.rows()*l.columns())}
-	t.multiples[0] = p
+	t.multiples[0] = *p
 	points := make([]point, 0, l.columns()+1)
 	// The first entry of each row gives the rest of that row, and the first entry of the next.
 	for first := 0; first < len(t.multiples); first += l.columns() {

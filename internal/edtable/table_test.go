@@ -38,7 +38,7 @@ func TestAccumulate(t *testing.T) {
 			// A torsion component shows digits that are right only modulo the order.
 			p := new(edwards25519.Point).ScalarBaseMult(randomScalar(rng))
 			p.Add(p, torsion[1])
-			table := newTable(NewKey(new(edwards25519.Point).Negate(p).Bytes()).minusA, s)
+			table := newTable(&NewKey(new(edwards25519.Point).Negate(p).Bytes()).minusA, s)
 			scalars := extremeScalars(s)
 			for range 200 {
 				scalars = append(scalars, randomScalar(rng))

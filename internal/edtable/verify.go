@@ -30,7 +30,7 @@ func newBaseTable(l layout) *table {
 	y := fraction(4, 5) // RFC 8032, Section 5.1
 	fp.Modp(&y)
 	b, _ := decode(y) // which is on the curve
-	return newTable(b, l)
+	return newTable(&b, l)
 }
 
 // A Key is a decoded public key, for use with one [Cache]. Keys with the same encoding share
@@ -77,7 +77,7 @@ func verify(key *Key, keyTable *table, msg, sig []byte) bool {
 	}
 	base := baseTable
 	if keyTable == nil {
-		keyTable, base = newTable(key.minusA, oneUseLayout), smallBaseTable
+		keyTable, base = newTable(&key.minusA, oneUseLayout), smallBaseTable
 	}
 	var k [32]byte
 	challenge(&k, r, key.id[:], msg)

@@ -68,7 +68,7 @@ func newJudge(t *testing.T, pub []byte, layouts ...layout) judge {
 		return j
 	}
 	for _, s := range layouts {
-		j.tables = append(j.tables, newTable(j.key.minusA, s))
+		j.tables = append(j.tables, newTable(&j.key.minusA, s))
 	}
 	return j
 }
