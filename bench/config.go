@@ -49,6 +49,9 @@ func (r *rig) config(s *server) object {
 		handlers = append(handlers, object{"handler": "drain"})
 	}
 	route := object{"match": list{object{"host": list{siteHost}}}, "handle": append(handlers, object{"handler": "static_response", "body": "ok"}), "terminal": true}
+	if r.subroute {
+		route["handle"] = list{object{"handler": "subroute", "routes": list{object{"handle": route["handle"]}}}}
+	}
 	if r.nginx {
 		// nginx would close its connection after a subrequest's answer that has a body.
 		route = object{"handle": append(handlers, object{"handler": "static_response"})}

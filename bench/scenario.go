@@ -35,11 +35,12 @@ type scenario struct {
 	algorithm   httpsig.Algorithm
 	bodyBytes   int
 
-	reused bool // a round repeats one request
-	cold   bool // there are so many agents that no key earns a table
-	http2  bool
-	redis  bool
-	nginx  bool // nginx takes the requests, and Caddy is its forward-auth service
+	reused   bool // a round repeats one request
+	cold     bool // there are so many agents that no key earns a table
+	http2    bool
+	subroute bool // the handlers are in a subroute, as those of a site in a Caddyfile are
+	redis    bool
+	nginx    bool // nginx takes the requests, and Caddy is its forward-auth service
 }
 
 var scenarios = []scenario{
@@ -52,6 +53,7 @@ var scenarios = []scenario{
 	{name: "unsigned", title: "Unsigned", sign: func(*testbot.Signature, *http.Request) {}, outcome: string(verifier.Unsigned)},
 	{name: "cold", title: "Cold key", cold: true},
 	{name: "http2", title: "HTTP/2 over TLS", http2: true},
+	{name: "subroute", title: "HTTP/2 over TLS, in a subroute", http2: true, subroute: true},
 	{name: "cores", title: "Two cores", cores: 2},
 	{name: "keys", title: "1,000 active keys", agents: 1000},
 	{name: "p256", title: "ECDSA P-256", algorithm: httpsig.ECDSAP256, requests: 4000},
