@@ -79,8 +79,8 @@ func BenchmarkVerify(b *testing.B) {
 		baseTable()
 		c := new(Cache)
 		benchmarkVerify(b, func(key *Key, msg, sig []byte) bool {
-			if c.Bytes() > 0 {
-				c = new(Cache)
+			if c.usage.bytes() > 0 {
+				c.usage.decay(64)
 			}
 			return c.accept(key, msg, sig)
 		}, traffic(1), true)
