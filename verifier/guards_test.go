@@ -1,6 +1,9 @@
 package verifier_test
 
 import (
+	"crypto/sha256"
+	"encoding/base64"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
@@ -118,11 +121,41 @@ func TestRequestsDerivedFromOneDoNotShareTheirNonces(t *testing.T) {
 		var parts sync.WaitGroup
 		for range 4 {
 			parts.Go(func() { inner.ServeHTTP(httptest.NewRecorder(), part.Clone(r.Context())) })
+			parts.Go(func() { inner.ServeHTTP(httptest.NewRecorder(), signed().WithContext(r.Context())) })
 		}
 		parts.Wait()
 	}))
-	if batch.ServeHTTP(httptest.NewRecorder(), signed()); verified.Load() != 1 {
-		t.Errorf("one signature verified %d times", verified.Load())
+	outer := signed() // Three nonces leave room in the slice that holds them.
+	for _, label := range []string{"sig2", "sig3"} {
+		s := testbot.NewSignature(key, "")
+		s.Label = label
+		s.Apply(outer)
+	}
+	if batch.ServeHTTP(httptest.NewRecorder(), outer); verified.Load() != 5 {
+		t.Errorf("five signatures verified %d times", verified.Load())
+	}
+}
+
+func TestDerivedRequestHasItsOwnBodyChecked(t *testing.T) {
+	key := testbot.NewKey()
+	v := newVerifier(t, verifier.Config{Bots: []verifier.Bot{{Name: "bot", Keys: key.JWK()}}})
+	sum := sha256.Sum256([]byte("good"))
+	post := func(body string) *http.Request {
+		r := newRequest(http.MethodPost, "Content-Digest", "sha-256=:"+base64.StdEncoding.EncodeToString(sum[:])+":")
+		r.Body, r.ContentLength = io.NopCloser(strings.NewReader(body)), int64(len(body))
+		return testbot.NewSignature(key, "").Cover("content-digest").Apply(r)
+	}
+	var got []string
+	inner := v.Middleware(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		got = append(got, summary(verifier.FromContext(r.Context())))
+	}))
+	v.Middleware(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		inner.ServeHTTP(w, post("evil").WithContext(r.Context()))
+		testbot.Must(io.ReadAll(r.Body)) // The request's own body has been checked, and is not needed again.
+		inner.ServeHTTP(w, r)
+	})).ServeHTTP(httptest.NewRecorder(), post("good"))
+	if want := []string{"bad_digest", "bot signature"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }
 

@@ -16,7 +16,7 @@ type verification struct {
 }
 
 // Middleware verifies each request, and passes it on to next with its verdict, which [FromContext]
-// returns. It refuses nothing. A request may pass several such handlers, and the last verdict stands.
+// returns. It refuses nothing. Such handlers may be nested, and the last verdict stands.
 //
 // It marks each response to a verified bot as Cache-Control: private, so that no shared cache gives
 // the bot's copy to everyone. [Config.SharedCache] turns that off.
@@ -44,7 +44,7 @@ func (v *Verifier) verification(r *http.Request) *verification {
 	var history History
 	earlier, again := r.Context().Value(contextKey{}).(*verification)
 	if again {
-		history = earlier.history
+		history.signatures = earlier.history.signatures.Inherited(r)
 	}
 	if verdict := v.VerifyWith(r, &history); again || verdict.Status() != Unsigned {
 		return &verification{verdict, history}

@@ -34,6 +34,15 @@ type Body struct {
 	matched Sums
 	size    int64
 	slow    bool
+	reader  *buffered // that Check last left in the request
+}
+
+// Of returns b if r still has the body that b is about, and otherwise a Body that knows nothing.
+func (b *Body) Of(r *http.Request) Body {
+	if reader, ok := r.Body.(*buffered); ok && reader == b.reader {
+		return *b
+	}
+	return Body{}
 }
 
 // Check reads r's body, of at most limit bytes, and compares it with want. The memory counts against
@@ -51,7 +60,7 @@ func (b *Body) Check(r *http.Request, want Sums, limit int64, budget *Budget, ho
 		return want.Check()
 	}
 	body := &buffered{source: r.Body, memory: budget.reserve(holder, limit), filled: make(chan struct{})}
-	r.Body = body
+	r.Body, b.reader = body, body
 	context.AfterFunc(r.Context(), body.memory.end)
 
 	// A read cannot be interrupted without breaking the connection, so it runs aside, and a slow

@@ -104,6 +104,9 @@ type History struct {
 	body   digest.Body
 }
 
+// Inherited returns the history for a request that was derived from this one's, and may have another body.
+func (h *History) Inherited(r *http.Request) History { return History{h.nonces, h.body.Of(r)} }
+
 // Result is the outcome for one signature.
 type Result struct {
 	reason.Failure
