@@ -81,8 +81,7 @@ func (t *traffic) valid(n int) []request {
 func (t *traffic) next(sign func(*testbot.Signature, *http.Request), outcome string, body []byte) request {
 	a := t.signers[t.signed%len(t.signers)]
 	t.signed++
-	signature := testbot.NewSignature(a.key, strconv.Quote(a.url)).Cover("@method", "@path").Valid(0, time.Hour).
-		Param("nonce", base64.RawURLEncoding.EncodeToString(randomBytes(64)))
+	signature := testbot.NewSignature(a.key, strconv.Quote(a.url)).Cover("@method", "@path").Valid(0, time.Hour).LongNonce()
 
 	r := testbot.Must(http.NewRequestWithContext(context.Background(), http.MethodGet, "//"+siteHost+"/", nil))
 	r.Header.Set("User-Agent", "Mozilla/5.0 (compatible; Bench/1.0)")

@@ -39,7 +39,9 @@ func NewSignature(key *Key, agent string) *Signature {
 
 // LongNonce sets a fresh nonce of the length that real signers send.
 func (s *Signature) LongNonce() *Signature {
-	return s.Param("nonce", (rand.Text() + strings.Repeat("n", 86))[:86])
+	var nonce [64]byte
+	_, _ = rand.Read(nonce[:]) // It never fails.
+	return s.Param("nonce", base64.RawURLEncoding.EncodeToString(nonce[:]))
 }
 
 // Cover adds components.
