@@ -168,10 +168,7 @@ func (h *Handler) newRules(s setting, bots []verifier.Bot, file *fetch.Document[
 		config.Limits = append(config.Limits, access.Limit(limit))
 	}
 	if h.Robots != "" {
-		config.Robots = func() *robots.File {
-			lastGood, _ := file.Latest()
-			return lastGood
-		}
+		config.Robots = file.LastGood
 	}
 	return access.New(config)
 }

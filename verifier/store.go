@@ -161,7 +161,7 @@ func (s *Store) openFetcher(config *StoreConfig) error {
 		s.fetcher = fetch.NewFetcher(options)
 		return nil
 	}
-	options.Roots = func() *x509.CertPool { return readable(roots) }
+	options.Roots = func() *x509.CertPool { return roots.LastGood() }
 	s.fetcher = fetch.NewFetcher(options)
 	roots, err := fetch.Open(s.fetcher, extraRootsFile, config.CAFile, fetch.Forever)
 	if err != nil {

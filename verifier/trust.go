@@ -143,15 +143,6 @@ var (
 	extraRootsFile = &fetch.Kind[x509.CertPool]{Noun: "CA file", Limit: pemcerts.MaxBytes, Parse: pemcerts.ParseWithSystem, Revocable: true}
 )
 
-// readable returns nil for a file that can no longer be read, since removing a file of keys or
-// roots is a way to revoke them.
-func readable[T any](file *fetch.Document[T]) *T {
-	if value, err := file.Latest(); err == nil {
-		return value
-	}
-	return nil
-}
-
 func (t *trust) addKeyFile(bot *Bot, path string) error {
 	file, err := fetch.Open(t.store.fetcher, keyFile, path, fetch.Forever)
 	if errors.Is(err, keys.ErrPrivate) {
@@ -161,7 +152,7 @@ func (t *trust) addKeyFile(bot *Bot, path string) error {
 		return err
 	}
 	t.sources = append(t.sources, documentSource(Source{Bot: bot.Name, Kind: SourceKey}, file, describeKeys))
-	return t.pin(bot, func() *keys.Set { return readable(file) })
+	return t.pin(bot, file.LastGood)
 }
 
 func (t *trust) pin(bot *Bot, load func() *keys.Set) error {
@@ -186,8 +177,7 @@ func (t *trust) addClientCert(bot *Bot, cert ClientCert) error {
 	if err != nil {
 		return err
 	}
-	roots := func() *x509.CertPool { return readable(file) }
-	t.certificates.Add(clientcert.Bot{Name: bot.Name, SANs: cert.SANs, Denied: t.denies(bot.Name, "", "")}, roots)
+	t.certificates.Add(clientcert.Bot{Name: bot.Name, SANs: cert.SANs, Denied: t.denies(bot.Name, "", "")}, file.LastGood)
 	t.sources = append(t.sources, documentSource(Source{Bot: bot.Name, Kind: SourceClientCert}, file, nil))
 	return nil
 }

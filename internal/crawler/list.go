@@ -50,12 +50,12 @@ var noWait = func() context.Context {
 
 // current waits for a list's first fetch, but not for the retries of one that is failing.
 func current(ctx context.Context, list *List) fetch.Status[address.Ranges] {
-	if _, err := list.Latest(); err == nil {
+	lastGood, err := list.Latest()
+	if err == nil {
 		return list.Get(ctx)
 	}
 	status := list.Get(noWait)
 	// The retries stop while the bot stays away, and its next request does not wait for one.
-	// A file that cannot be read proves nothing, since emptying or removing it is a way to revoke.
-	status.Usable = status.Value != nil && time.Since(status.FreshUntil) < maxStale && (status.Err == nil || agents.IsURL(list.Source()))
+	status.Usable = lastGood != nil && status.Value != nil && time.Since(status.FreshUntil) < maxStale
 	return status
 }

@@ -120,12 +120,15 @@ type State struct {
 	Err error
 }
 
-// Latest returns the last good copy, however old, and the error of the last fetch. Unlike Status, it
-// does not read the clock.
+// Latest returns the last good copy, however old, and the error of the last fetch. With an error, a
+// revocable kind has no copy. Unlike Status, it does not read the clock.
 func (d *Document[T]) Latest() (*T, error) {
 	s := d.entry.state.Load()
-	return s.value, s.err
+	return d.entry.kind.lastGood(s), s.err
 }
+
+// LastGood is [Document.Latest] without the error.
+func (d *Document[T]) LastGood() *T { return d.entry.kind.lastGood(d.entry.state.Load()) }
 
 // Status takes no lock and has no side effect.
 func (d *Document[T]) Status() Status[T] { return d.entry.status(d.entry.state.Load(), time.Now()) }

@@ -220,7 +220,7 @@ func (e *entry[T]) fetchAndSave(f *Fetcher, u *update, previous *state[T]) {
 func (e *entry[T]) finish(f *Fetcher, u *update, next *state[T], r result) {
 	e.mu.Lock()
 	previous := e.state.Swap(next)
-	if e.isFile() && (next.value != previous.value || (next.err == nil) != (previous.err == nil)) {
+	if e.isFile() && e.kind.lastGood(next) != e.kind.lastGood(previous) {
 		f.fileChanges.Add(1)
 	}
 	e.running.Store(nil)

@@ -97,8 +97,8 @@ func NewFetcher(o Options) *Fetcher {
 	return f
 }
 
-// FileChanges counts the times that a file opened through f has changed, failed or recovered. What is
-// derived from many files is up to date for as long as the count stays the same.
+// FileChanges counts the times that [Document.LastGood] has changed for a file opened through f. What
+// is derived from many files is up to date for as long as the count stays the same.
 func (f *Fetcher) FileChanges() uint64 { return f.fileChanges.Load() }
 
 // Maintain starts the refreshes and retries that are due among the documents and pools opened

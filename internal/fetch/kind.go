@@ -32,7 +32,8 @@ type Kind[T any] struct {
 	MinFresh, DefaultFresh, MaxFresh time.Duration
 	// MaxStale is how long past its freshness the last good copy outlasts failures.
 	MaxStale time.Duration
-	// Revocable says that the last good copy is not relied on after a failure, so the log does not mention it.
+	// Revocable has [Document.Latest] withhold the last good copy while the source fails, since
+	// removing or emptying such a file is a way to revoke what it lists.
 	Revocable bool
 
 	// Redirects is how many HTTPS redirects are followed, to public hosts or the source's own.
@@ -47,6 +48,14 @@ type Kind[T any] struct {
 
 // minFresh also applies to no-store: a fetch for every request would hurt the host as much as us.
 const minFresh = time.Minute
+
+// lastGood returns the copy that s holds, or nil if that is revoked.
+func (k *Kind[T]) lastGood(s *state[T]) *T {
+	if k.Revocable && s.err != nil {
+		return nil
+	}
+	return s.value
+}
 
 func (k *Kind[T]) freshnessLimits() freshnessLimits {
 	least := max(k.MinFresh, minFresh)
